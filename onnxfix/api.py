@@ -1,0 +1,180 @@
+"""The library. Each function imports what it needs, so that `--help` need not import onnx.
+
+The keywords are spelled out in each signature, so that editors show them.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxfix.errors import UsageError
+from onnxfix.findings import Finding, Model, Result
+from onnxfix.options import Dims, InputShapes, Options, Sample, SplitMode, StrPath
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from onnx import ModelProto
+
+    from onnxfix.surgeon import Mirror
+
+
+def fix(
+    model: Model,
+    *,
+    inplace: bool = False,
+    split: SplitMode = "auto",
+    annotate: bool = False,
+    dims: Dims | None = None,
+    input_shapes: InputShapes | None = None,
+    dynamic_batch: bool = False,
+    opset: int | None = None,
+    target: str | None = None,
+    verify: bool = False,
+    inputs: Sequence[Sample] = (),
+    unsafe_fixes: bool = False,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+) -> Result[Model]:
+    """Repair a ModelProto or a graphsurgeon Graph; `result.model` is the repaired one.
+
+    A ModelProto is copied unless `inplace` is set. A Graph is always edited in place.
+    """
+    options = Options.pick(locals())
+    from onnx import ModelProto
+
+    from onnxfix.jobs import run_proto
+
+    if isinstance(model, ModelProto):
+        return run_proto(model, options, inplace)  # type: ignore[return-value]
+    mirror = _mirror(model, options)
+    result = run_proto(mirror.model, options, inplace=True)
+    if any(finding.fixed for finding in result.findings):
+        mirror.carry_back()
+    return replace(result, model=model)  # type: ignore[arg-type,return-value]
+
+
+def fix_file(
+    src: StrPath,
+    dst: StrPath,
+    *,
+    split: SplitMode = "auto",
+    annotate: bool = False,
+    dims: Dims | None = None,
+    input_shapes: InputShapes | None = None,
+    dynamic_batch: bool = False,
+    opset: int | None = None,
+    target: str | None = None,
+    verify: bool = False,
+    inputs: Sequence[Sample] = (),
+    unsafe_fixes: bool = False,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    share_data: bool = False,
+) -> Result[None]:
+    """Repair the model at `src` into `dst`, which may be the same file, without loading weights."""
+    options = Options.pick(locals())
+    from onnxfix.jobs import run_file
+
+    return run_file(Path(src), Path(dst), options)
+
+
+def check(
+    model_or_path: ModelProto | StrPath,
+    *,
+    split: SplitMode = "auto",
+    annotate: bool = False,
+    dims: Dims | None = None,
+    input_shapes: InputShapes | None = None,
+    dynamic_batch: bool = False,
+    opset: int | None = None,
+    target: str | None = None,
+    verify: bool = False,
+    inputs: Sequence[Sample] = (),
+    unsafe_fixes: bool = False,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+) -> Result[None]:
+    """Report what a repair would find, and change nothing. `ok` means no error and no warning."""
+    options = Options.pick(locals())
+    from onnxfix.jobs import check_proto, run_file
+
+    if isinstance(model_or_path, str | os.PathLike):
+        return run_file(Path(model_or_path), None, options)
+    return check_proto(_as_proto(model_or_path, options), options)
+
+
+def fix_many(
+    paths: Iterable[StrPath] | StrPath,
+    out_dir: StrPath,
+    executor: Executor | None = None,
+    *,
+    split: SplitMode = "auto",
+    annotate: bool = False,
+    dims: Dims | None = None,
+    input_shapes: InputShapes | None = None,
+    dynamic_batch: bool = False,
+    opset: int | None = None,
+    target: str | None = None,
+    verify: bool = False,
+    inputs: Sequence[Sample] = (),
+    unsafe_fixes: bool = False,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    share_data: bool = False,
+) -> Iterator[Result[None]]:
+    """Repair files and folders into `out_dir`, and yield the results as they finish.
+
+    The work happens as you iterate: in this process, or on `executor`. A model that cannot be
+    repaired gives a result with `error` set, and the others go on.
+    """
+    options = Options.pick(locals())
+    from onnxfix.batch import plan, run_on, run_task
+    from onnxfix.engine import chosen_rules
+
+    chosen_rules(options)
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    tasks = plan(list(map(Path, listed)), Path(out_dir))
+    return run_on(executor, tasks, options) if executor else (run_task(t, options) for t in tasks)
+
+
+def check_inputs(
+    model_or_path: ModelProto | StrPath, feeds: Mapping[str, Any] | StrPath
+) -> list[Finding]:
+    """Every way in which the arrays, or those in an .npz file, do not fit the model."""
+    from onnxfix.graph.index import Index
+    from onnxfix.graph.tensors import Weights
+    from onnxfix.inputs import load_sample, mismatches
+    from onnxfix.storage.read import read
+
+    if isinstance(model_or_path, str | os.PathLike):
+        stored = read(Path(model_or_path))
+        index = Index(stored.model, stored.weights)
+    else:
+        index = Index(_as_proto(model_or_path, Options()), Weights())
+    return mismatches(index, load_sample(feeds))
+
+
+def _as_proto(model: object, options: Options) -> ModelProto:
+    from onnx import ModelProto
+
+    return model if isinstance(model, ModelProto) else _mirror(model, options).model
+
+
+def _mirror(graph: object, options: Options) -> Mirror:
+    import onnx_graphsurgeon
+
+    from onnxfix.surgeon import Mirror
+
+    if not isinstance(graph, onnx_graphsurgeon.Graph):
+        kind = type(graph).__name__
+        raise UsageError(
+            f"expected a ModelProto or a graphsurgeon Graph, not {kind}; for files use fix_file"
+        )
+    if options.verify:
+        raise UsageError("verify needs a ModelProto or a file; export the Graph first")
+    return Mirror(graph)

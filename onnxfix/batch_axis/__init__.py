@@ -1,0 +1,1 @@
+"""Following the batch axis through a graph that was exported for one batch size."""

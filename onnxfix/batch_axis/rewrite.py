@@ -1,0 +1,156 @@
+"""Rewrites of the constants that hard-code the batch size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from onnxfix.batch_axis.place import LostError, Place
+from onnxfix.graph.dtypes import INT64
+from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Const, New, Operand, Patch, scalar, vector
+from onnxfix.shapes import Fact
+from onnxfix.shapes.call import replaced
+from onnxfix.shapes.expr import Dim, Expr
+from onnxfix.shapes.facts import Shape
+
+_COMPARED_ELEMENTS = 1 << 20
+
+
+@dataclass
+class Batch:
+    symbol: Expr
+    size: int  # that the model was exported with
+    count: New  # computes [batch] in the graph
+
+
+@dataclass
+class Rewrite:
+    """A patch for a node, with the facts that its inputs then have."""
+
+    batch: Batch
+    node: Node
+    inputs: list[Fact]
+    patch: Patch | None = None
+    reason: str = ""
+
+    def put(self, position: int, operand: Operand, fact: Fact, reason: str) -> None:
+        self.patch = (self.patch or Patch(self.node)).set_input(position, operand)
+        self.inputs[position], self.reason = fact, reason
+
+    def _spread(self, values: list[int], axis: int, unit: int = 1) -> Operand:
+        """The values, with batch x unit at one position."""
+        picks = vector(unit * (at == axis) for at in range(len(values)))
+        return New("Add", New("Mul", self.batch.count, picks), vector(replaced(values, axis, 0)))
+
+    def set_entries(
+        self, position: int, entries: dict[int, int], axis: int | None, unit: Dim
+    ) -> Operand:
+        """A list of sizes with some entries made numbers, and the one at `axis` batch x unit."""
+        old = self.inputs[position].value or ()
+        kept = [at for at in range(len(old)) if at not in entries and at != axis]
+        values = [entries.get(at, old[at] if type(old[at]) is int else 0) for at in range(len(old))]
+        if axis is not None and not isinstance(unit, int):
+            raise LostError("it merges the batch with a dynamic axis")
+        new = vector(values) if axis is None else self._spread(values, axis, unit)  # type: ignore[arg-type]
+        mask = [int(at in kept and type(old[at]) is not int) for at in range(len(old))]
+        return (
+            New("Add", New("Mul", self.node.inputs[position], vector(mask)), new)
+            if any(mask)
+            else new
+        )
+
+    def reshape_to(self, shape: Shape, place: Place) -> None:
+        """`shape` is the result with the batch in it."""
+        old = self.inputs[1].value
+        if old is None or len(old) != len(shape):
+            raise LostError("its target is not known")
+        numbers = {axis: dim for axis, dim in enumerate(shape) if isinstance(dim, int)}
+        others = [
+            old[axis] for axis in range(len(old)) if axis not in numbers and axis != place.axis
+        ]
+        if -1 in others or None in others:  # another axis is the open one
+            operand = self.set_entries(1, numbers, place.axis, place.unit)
+        else:
+            operand = self.set_entries(1, numbers | {place.axis: -1}, None, 1)
+        self.put(
+            1,
+            operand,
+            Fact((len(shape),), shape, INT64),
+            f"let axis {place.axis} of its target follow the batch",
+        )
+
+    def free_size(self, position: int, axis: int, place: Place) -> None:
+        """In the target of an Expand or the sizes of a Resize."""
+        sizes, whole = self.inputs[position], place.unit * self.batch.symbol
+        if sizes.value is None or axis < 0 or sizes.value[axis] != place.unit * self.batch.size:
+            return
+        if self.node.op == "Expand":
+            if sizes.value[axis] == 1:
+                return
+            operand = self.set_entries(position, {axis: 1}, None, 1)
+        else:
+            operand = self.set_entries(position, {}, axis, place.unit)
+        fact = sizes._replace(value=replaced(sizes.value, axis, whole))
+        self.put(position, operand, fact, f"let axis {axis} of its sizes follow the batch")
+
+    def repeat_rows(self, position: int, axis: int, place: Place) -> None:
+        """Give a value that was made for the exported batch a row for each row of any batch."""
+        fact, operand = self.inputs[position], self.node.inputs[position]
+        shape, rows = fact.shape or (), place.unit * self.batch.size
+        if not 0 <= axis < len(shape) or shape[axis] != rows:
+            raise LostError(f"'{operand}' has no axis that matches the batch")
+        repeats = self._spread([1] * len(shape), axis)
+        if rows == 1:
+            new = New("Expand", operand, repeats)
+        elif self.batch.size == 1 and place.outer == 1:
+            new = New("Tile", operand, repeats)
+        elif isinstance(place.unit, int) and self._rows_are_equal(operand, axis):
+            row = New("Gather", operand, vector([0]), axis=axis)
+            new = New("Expand", row, self._spread([1] * len(shape), axis, place.unit))
+        else:
+            raise LostError(f"'{operand}' holds other values for each row")
+        grown = Fact(replaced(shape, axis, place.unit * self.batch.symbol), None, fact.dtype)
+        self.put(position, new, grown, f"repeat '{operand}' for each row of the batch")
+
+    def _rows_are_equal(self, name: str, axis: int) -> bool:
+        scope = self.node.scope
+        producer, tensor = scope.producer(name), scope.constant(name)
+        if producer and producer.op == "ConstantOfShape":
+            return True
+        if producer and producer.op == "Expand":
+            tensor = scope.constant(producer.input(0))
+            rank = len(self.inputs[self.node.inputs.index(name)].shape or ())
+            axis -= rank - len(tensor.dims) if tensor else 0
+        if tensor is None or math.prod(tensor.dims) > _COMPARED_ELEMENTS:
+            return False
+        array = scope.index.weights.array(tensor)
+        return array is not None and (axis < 0 or bool((array == array.take([0], axis)).all()))
+
+    def offset_indices(self, place: Place) -> None:
+        """Constant indices into row 0 become indices into each row."""
+        indices, name = self.inputs[1], self.node.inputs[1]
+        shape = indices.shape or ()
+        by_rows = self.node.op == "GatherND"
+        if self.batch.size != 1 or place.outer != 1 or not isinstance(place.unit, int):
+            raise LostError("it picks rows of the batch")
+        if (
+            len(shape) <= by_rows
+            or shape[0] != 1
+            or indices.dtype != INT64
+            or self.node.version < 11
+        ):
+            raise LostError("it picks rows of the batch")
+        count = New("Reshape", self.batch.count, vector([]))
+        starts = New("Range", scalar(0), New("Mul", count, scalar(place.unit)), scalar(place.unit))
+        starts = New("Reshape", starts, vector([-1] + [1] * (len(shape) - 1)))
+        inside: Operand = New("Mod", name, scalar(place.unit))
+        if by_rows:
+            depth = shape[-1]
+            if not isinstance(depth, int):
+                raise LostError("its indices have no fixed depth")
+            first = Const((1,) + (0,) * (depth - 1), (depth,))
+            inside = New("Add", name, New("Mul", New("Sub", inside, name), first))
+            starts = New("Mul", starts, first)
+        fact = Fact(replaced(shape, 0, self.batch.symbol), None, INT64)
+        self.put(1, New("Add", inside, starts), fact, "apply its indices to each row of the batch")

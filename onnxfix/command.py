@@ -1,0 +1,33 @@
+"""What the command does once its arguments are parsed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxfix.batch import Task, run_in_processes, run_task
+from onnxfix.engine import chosen_rules
+from onnxfix.findings import Result
+from onnxfix.options import Options
+from onnxfix.report.console import Console
+
+
+def exit_code(result: Result[None]) -> int:
+    return 2 if result.error is not None else 0 if result.ok else 1
+
+
+def run_tasks(tasks: Sequence[Task], options: Options, console: Console, jobs: int = 1) -> int:
+    """Report each model, and return the worst exit code."""
+    chosen_rules(options)  # refuses an unknown rule once, not for each model
+    if len(tasks) == 1:
+        with console.progress("writing") as advance:
+            result = run_task(tasks[0], options, advance)
+        console.report(result, in_batch=False)
+        return exit_code(result)
+    worst = 0
+    with console.progress("models", patience=0) as advance:
+        for done, result in enumerate(run_in_processes(tasks, options, jobs), 1):
+            console.report(result, in_batch=True)
+            advance(done, len(tasks))
+            worst = max(worst, exit_code(result))
+    console.summarize()
+    return worst

@@ -1,0 +1,97 @@
+"""Run the rules over a model in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from difflib import get_close_matches
+
+from onnx import ModelProto
+
+from onnxfix.errors import UsageError
+from onnxfix.findings import Finding
+from onnxfix.fixers import RULES
+from onnxfix.graph.edits import Editor
+from onnxfix.graph.index import Index
+from onnxfix.graph.order import require_walkable
+from onnxfix.graph.patch import Patch
+from onnxfix.graph.tensors import Weights
+from onnxfix.graph.text import escape_text, has_invalid_text, restore_text
+from onnxfix.graph.types import declared
+from onnxfix.options import Options
+from onnxfix.rules import Context, Rule
+
+
+def find_rule(name: str) -> Rule:
+    if name not in RULES:
+        hint = "".join(f"did you mean '{near}'? " for near in get_close_matches(name, RULES, 1))
+        raise UsageError(f"unknown rule '{name}'; {hint}--list-rules shows them all")
+    return RULES[name]
+
+
+def chosen_rules(options: Options) -> list[Rule]:
+    selected, ignored = (list(map(find_rule, names)) for names in (options.select, options.ignore))
+    return [
+        rule
+        for rule in RULES.values()
+        if rule not in ignored and (rule in selected or rule.requested or not selected)
+    ]
+
+
+def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
+    """Edits `model`. A faulty graph is refused before any edit, but an option may be later."""
+    rules = chosen_rules(options)
+    is_text = not has_invalid_text(weights.weightless(model).SerializeToString())
+    invalid_text = {} if is_text else escape_text(model)
+    try:
+        context = Context(Index(model, weights), options, invalid_text)
+        require_walkable(context.index)
+        for rule in rules:
+            _run(rule, context)
+    finally:
+        if invalid_text:
+            restore_text(model, invalid_text)
+    return context
+
+
+def _run(rule: Rule, context: Context) -> None:
+    while True:
+        editor, findings = Editor(context.index), []
+        for fault in list(rule.find(context)):
+            mend, message = fault.repair, fault.message
+            if mend and fault.unsafe and not context.options.unsafe_fixes:
+                mend, message = None, f"{message} (with --unsafe-fixes)"
+            if isinstance(mend, Patch):
+                editor.apply(mend)
+            elif mend:
+                mend(editor)
+            severity, location = fault.severity or rule.severity, str(fault.location)
+            findings.append(
+                Finding(rule.name, severity, location, message, bool(mend), fault.details)
+            )
+        repaired = [finding for finding in findings if finding.fixed]
+        if repaired:
+            context.outdate(rule.outdates, editor.commit())
+        if not (repaired and rule.repeats):
+            context.findings += findings
+            return
+        context.findings += repaired
+
+
+def as_unrepaired(findings: Iterable[Finding]) -> list[Finding]:
+    """The findings of a run whose result is not kept."""
+    return [replace(f, fixed=False, details=f.details | {"fixable": f.fixed}) for f in findings]
+
+
+def interface(model: ModelProto) -> dict[str, str]:
+    sides = {"input": model.graph.input, "output": model.graph.output}
+    return {
+        f"{side} {entry.name}": str(declared(entry.type))
+        for side, entries in sides.items()
+        for entry in entries
+    }
+
+
+def interface_changes(before: dict[str, str], model: ModelProto) -> list[tuple[str, str, str]]:
+    after = interface(model)
+    return [(what, old, after[what]) for what, old in before.items() if after.get(what, old) != old]

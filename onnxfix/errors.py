@@ -1,0 +1,17 @@
+"""Everything that the library raises."""
+
+
+class OnnxFixError(Exception):
+    """The base of every error. Its text names the cause and the way out."""
+
+
+class UsageError(OnnxFixError):
+    """The options are wrong, or do not fit this model."""
+
+
+class ModelError(OnnxFixError):
+    """The input is not a model that can be worked on."""
+
+
+class WriteError(OnnxFixError):
+    """The output could not be written. Existing files are as they were."""

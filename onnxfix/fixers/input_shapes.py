@@ -1,0 +1,125 @@
+"""`--input-shape` and `--dim`."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from numbers import Integral
+
+from onnx import ValueInfoProto
+
+from onnxfix.errors import UsageError
+from onnxfix.findings import names_text, shape_text
+from onnxfix.graph.edits import Editor
+from onnxfix.graph.types import Declared, DeclaredDim, all_entries, declare, declared
+from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.shapes import infer
+from onnxfix.shapes.symbols import is_placeholder, readable
+from onnxfix.shapes.witness import Witness
+
+
+def _checked(value: object, option: str) -> int | str:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", value):
+        value = int(value)
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, Integral) or abs(int(value)) >= 2**63:
+        raise UsageError(f"{option} takes sizes and names, not {value!r}")
+    return int(value)
+
+
+def redeclare(entry: ValueInfoProto, new: Declared, editor: Editor | None = None) -> None:
+    declare(entry.type, new)
+
+
+@rule("input-shape", "note", "facts", requested=True)
+def input_shape(context: Context) -> Faults:
+    """An input is redeclared with `--input-shape`.
+
+    All annotations follow the new shape. A shape that the graph cannot take is refused. `x=` makes
+    an input a scalar that facts may rest on, and `x=any` removes its shape.
+    """
+    entries = {entry.name: entry for entry in context.model.graph.input}
+    for name, shape in context.options.input_shapes.items():
+        if name not in entries:
+            known = names_text(context.index.feeds, 20)
+            raise UsageError(f"--input-shape: there is no input '{name}'; the inputs are {known}")
+        old = declared(entries[name].type)
+        if "opaque" in old.wrap or isinstance(shape, str):
+            raise UsageError(f"--input-shape: '{name}' cannot have the shape {shape!r}")
+        dims = None if shape is None else tuple(_checked(dim, "--input-shape") for dim in shape)
+        if dims != old.dims:
+            message = f"redeclare {shape_text(old.dims)} as {shape_text(dims)}"
+            yield Fault(
+                f"input '{name}'",
+                message,
+                partial(redeclare, entries[name], old._replace(dims=dims)),
+            )
+
+
+@rule("dim", "note", "facts", requested=True)
+def dim(context: Context) -> Faults:
+    """A dim is pinned or renamed with `--dim`.
+
+    The change reaches inputs, outputs, value_info, subgraphs and functions, and each size that
+    follows from it becomes a number. A size that the graph cannot take is refused.
+    """
+    changes = {name: _checked(value, "--dim") for name, value in context.options.dims.items()}
+    if not changes:
+        return
+    dims = (
+        dim for _, entry in all_entries(context.index) for dim in declared(entry.type).dims or ()
+    )
+    known = {dim for dim in dims if isinstance(dim, str)}
+    for name, value in changes.items():
+        if name not in known:
+            names = names_text(sorted(context.input_dim_names), 20) or "none"
+            raise UsageError(f"--dim: there is no dim '{name}'; the inputs' dims are {names}")
+        if is_placeholder(value) if isinstance(value, str) else value < 0:
+            raise UsageError(f"--dim {name}={value}: give a size of 0 or more, or a real name")
+    words = [
+        f"{'pin' if isinstance(v, int) else 'rename'} '{n}' to {v}"
+        for n, v in changes.items()
+        if n != v
+    ]
+    if words:
+        yield Fault("dims", ", ".join(words), partial(_change_dims, context, changes))
+
+
+def _change_dims(context: Context, changes: dict[str, int | str], editor: Editor) -> None:
+    inner = {n for n, v in changes.items() if isinstance(v, int)} - context.input_dim_names
+    pinned = [
+        (scope, entry.name, axis, dim)
+        for scope, entry in (all_entries(context.index) if inner else ())
+        for axis, dim in enumerate(declared(entry.type).dims or ())
+        if dim in inner
+    ]
+    change_dims(changes, editor)
+    if not pinned:
+        return
+    facts = infer(context.index, scalars=context.options.input_shapes)
+    witness = Witness(facts)
+    for scope, value, axis, name in pinned:
+        proven, size = facts.get(scope, value).dim(axis), int(changes[str(name)])
+        if proven is not None and witness.can_differ(proven, size):
+            raise UsageError(
+                f"--dim {name}={size}: axis {axis} of '{value}' is"
+                f" {readable(proven) or 'set by the data'}; pin the dims of the inputs instead"
+            )
+
+
+def change_dims(changes: dict[str, int | str], editor: Editor) -> None:
+    """Everywhere. Outside the model's inputs, a formula over a changed name is dropped."""
+
+    def changed(dim: DeclaredDim) -> DeclaredDim:
+        if not isinstance(dim, str):
+            return dim
+        outdated = dim not in given and not changes.keys().isdisjoint(re.findall(r"[\w.]+", dim))
+        return changes.get(dim, None if outdated else dim)
+
+    inputs = editor.index.model.graph.input
+    given = {dim for entry in inputs for dim in declared(entry.type).dims or ()}
+    for _, entry in all_entries(editor.index):
+        old = declared(entry.type)
+        if old.dims and (dims := tuple(map(changed, old.dims))) != old.dims:
+            declare(entry.type, old._replace(dims=dims))

@@ -1,0 +1,90 @@
+"""The outputs of Shape."""
+
+from collections import defaultdict
+from functools import partial
+
+from onnxfix.fixers.annotations import add_entry, set_claim
+from onnxfix.graph.dtypes import INT64
+from onnxfix.graph.index import Scope
+from onnxfix.graph.types import Declared
+from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.shapes.claims import Claim
+
+
+def _from_any_rank(context: Context) -> dict[str, str]:
+    """The values whose rank is open because an input has an empty shape, each with that input."""
+    facts, main = context.facts, context.index.main
+    sources = {
+        name: name
+        for name, kind in context.inputs.items()
+        if kind.dims == () and not kind.wrap and facts.get(main, name).shape is None
+    }
+    for node in context.index.nodes() if sources else ():
+        source = next((sources[name] for name in node.inputs if name in sources), None)
+        if source is None:
+            continue
+        if callee := context.index.callee(node):
+            pairs = zip(callee.inputs, node.inputs, strict=False)
+            sources.update((formal, sources[name]) for formal, name in pairs if name in sources)
+        for name in node.outputs:
+            if name and facts.get(node.scope, name).shape is None:
+                sources[name] = source
+    return sources
+
+
+@rule("shape-rank", "error", "claims")
+def shape_rank(context: Context) -> Faults:
+    """The output of Shape is not declared as int64 with rank 1.
+
+    Its length is exact where the input's rank is proven, and unknown otherwise. A wrong entry is an
+    error, since onnx's default inference keeps it and compilers trust it. A missing one is a note.
+    """
+    nodes = [node for node in context.index.nodes("Shape") if node.outputs and node.outputs[0]]
+    if not nodes:
+        return
+    claims: dict[tuple[Scope | None, str], list[Claim]] = defaultdict(list)
+    for claim in context.claims:
+        claims[claim.scope.home(claim.name), claim.name].append(claim)
+    open_rank = _from_any_rank(context)
+    for node in nodes:
+        scope, name = node.scope, node.outputs[0]
+        if name in scope.ambiguous:
+            continue
+        length = context.facts.get(scope, name).dim(0)
+        right = Declared((), INT64, (length if isinstance(length, int) else None,))
+        if not claims[scope, name] and scope.graph is not None:
+            yield Fault(
+                node,
+                f"declare its output as {right}",
+                partial(add_entry, scope, name, right),
+                "note",
+            )
+        for claim in claims[scope, name]:
+            wrap, dtype, dims = claim.declared
+            wrong = bool(wrap) or dtype not in (0, INT64) or (dims is not None and len(dims) != 1)
+            if dims and isinstance(dims[0], int) and dims[0] >= 0 and dims != right.dims:
+                wrong |= isinstance(length, int) or node.input(0) in open_rank
+            if wrong or not dtype or dims is None:
+                message = f"a result of Shape: {claim.declared} -> {right}"
+                yield Fault(
+                    claim, message, partial(set_claim, claim, right), None if wrong else "note"
+                )
+
+
+@rule("any-rank-input", "warning")
+def any_rank_input(context: Context) -> Faults:
+    """An input with an empty shape reaches a Shape node.
+
+    By the spec it is a scalar, but many models pass any rank this way, so it is left as it is and
+    its rank counts as unknown. onnxruntime folds Shape of it to `[]`, whatever is fed. Say what is
+    meant with `--input-shape`.
+    """
+    nodes = context.index.nodes("Shape", "Size")
+    sources = _from_any_rank(context) if nodes else {}
+    reached = {sources[node.input(0)]: node for node in reversed(nodes) if node.input(0) in sources}
+    for name, node in reached.items():
+        yield Fault(
+            f"input '{name}'",
+            f"its empty shape reaches {node}, which onnxruntime folds as if it were a scalar; if it"
+            f" takes tensors, use --input-shape {name}=any, or give its dims",
+        )

@@ -1,0 +1,189 @@
+"""Names and order."""
+
+from collections import Counter
+from functools import partial
+
+from onnxfix.findings import count_text
+from onnxfix.graph.edits import Editor, Names, arrange, rename
+from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.order import sorted_nodes
+from onnxfix.rules import Context, Fault, Faults, rule
+
+
+def _graph_label(scope: Scope) -> str:
+    return scope.where.removeprefix(" in ") or "the graph"
+
+
+@rule("invalid-text", "error")
+def invalid_text(context: Context) -> Faults:
+    r"""A name or other text is not UTF-8.
+
+    onnx's checker refuses such a model. Each invalid byte is spelled as `\xNN` wherever the text
+    occurs. The names of the model's inputs and outputs change only with `--unsafe-fixes`.
+    """
+    main = context.index.main
+    for text in list(context.invalid_text):
+        yield Fault(
+            f"'{text[:60]}'",
+            "this text is not UTF-8; escape the invalid bytes",
+            lambda _, text=text: context.invalid_text.pop(text),  # type: ignore[misc]
+            unsafe=text in main.inputs or text in main.outputs,
+        )
+
+
+@rule("shadowed-name", "error", "index", repeats=True)
+def shadowed_name(context: Context) -> Faults:
+    """A subgraph defines a value under a name that an enclosing graph uses.
+
+    The checker or onnxruntime reports that the graph is not in single static assignment form. The
+    inner value is renamed. Nodes that stand before its definition go on reading the outer one.
+    """
+    found_at = None
+    for scope in sorted(context.index.scopes[1:], key=lambda scope: -scope.depth):
+        if found_at not in (None, scope.depth):
+            return  # the next round sees the outer graphs with the inner names settled
+        for name in sorted(name for name in scope.defined if _shadows(scope, name)):
+            found_at = scope.depth
+            yield Fault(
+                f"'{name}'{scope.where}",
+                "an enclosing graph has a value of this name; rename the inner one",
+                partial(_rename_inner, scope, name),
+                severity=None if name in scope.producers else "warning",
+            )
+
+
+def _shadows(scope: Scope, name: str) -> bool:
+    while scope.owner and scope.parent:
+        # A subgraph may use the name of its own node's output, which does not exist yet.
+        if name in scope.parent.defined and name not in scope.owner.outputs:
+            return True
+        scope = scope.parent
+    return False
+
+
+def _rename_inner(scope: Scope, name: str, editor: Editor) -> None:
+    producer = scope.producers.get(name)
+    first_reader = scope.nodes.index(producer) + 1 if producer else 0
+    rename(scope, {name: editor.names.fresh(name)}, first_reader)
+
+
+@rule("duplicate-value", "error", "index")
+def duplicate_value(context: Context) -> Faults:
+    """Several nodes of one graph produce the same name.
+
+    Nothing says which one a reader means. `--unsafe-fixes` takes the nodes as a program: each
+    reader gets the latest definition above it, and the last definition keeps the name.
+    """
+    for scope in context.index.scopes:
+        for name in sorted(scope.ambiguous.intersection(scope.producers)):
+            producers = [node for node in scope.nodes if name in node.outputs]
+            given = name in scope.input_names or name in scope.initializers or name in scope.sparse
+            simple = all(node.outputs.count(name) == 1 for node in producers) and not given
+            what = " and ".join(
+                ["the graph's input or initializer"] * given + [n.label for n in producers[:3]]
+            )
+            yield Fault(
+                f"'{name}'{scope.where}",
+                f"it is defined more than once, by {what}; number the definitions",
+                partial(_number_definitions, scope, name, producers) if simple else None,
+                unsafe=True,
+            )
+
+
+def _number_definitions(scope: Scope, name: str, producers: list[Node], editor: Editor) -> None:
+    current = name
+    for node in scope.nodes:
+        node.proto.input[:] = [current if read == name else read for read in node.proto.input]
+        for body in node.bodies:
+            rename(body, {name: current})
+        if node in producers:
+            current = name if node is producers[-1] else editor.names.fresh(name)
+            node.proto.output[node.outputs.index(name)] = current
+
+
+@rule("outer-value-output", "error", "index")
+def outer_value_output(context: Context) -> Faults:
+    """A subgraph returns a value of an enclosing graph directly.
+
+    The checker and onnxruntime want a node in between, so an Identity is added.
+    """
+    for scope in context.index.scopes:
+        for position, name in enumerate(scope.outputs if scope.parent else ()):
+            if name and name not in scope.defined:
+                yield Fault(
+                    f"output '{name}'{scope.where}",
+                    "it belongs to an enclosing graph; pass it through an Identity",
+                    partial(_add_identity, scope, position),
+                )
+
+
+def _add_identity(scope: Scope, position: int, editor: Editor) -> None:
+    assert scope.graph is not None
+    output = scope.graph.output[position]
+    copy = editor.names.fresh(f"{output.name}_identity")
+    scope.graph.node.add(op_type="Identity", input=[output.name], output=[copy])
+    output.name = copy
+
+
+@rule("node-order", "error", "index")
+def node_order(context: Context) -> Faults:
+    """A node stands before one whose output it reads.
+
+    The checker wants nodes in topological order. Each producer moves up before its first reader,
+    counting what subgraphs read. All else keeps its order.
+    """
+    for scope in context.index.scopes:
+        if (nodes := sorted_nodes(scope)) != scope.nodes:
+            first = next(old for old, new in zip(scope.nodes, nodes, strict=True) if old is not new)
+            yield Fault(
+                _graph_label(scope),
+                f"{first.label} stands before a node that it reads from; sort the nodes",
+                partial(_reorder, scope, nodes),
+            )
+
+
+def _reorder(scope: Scope, nodes: list[Node], editor: Editor) -> None:
+    arrange(scope.proto.node, [node.proto for node in nodes])
+
+
+@rule("graph-name", "error")
+def graph_name(context: Context) -> Faults:
+    """A graph has no name.
+
+    The checker demands one. A subgraph is named after its attribute, and the main graph `main`.
+    """
+    for scope in context.index.scopes:
+        if scope.graph is not None and not scope.graph.name:
+            name = scope.attribute or "main"
+            yield Fault(
+                _graph_label(scope),
+                f"it has no name; call it '{name}'",
+                partial(_name, scope, name),
+            )
+
+
+def _name(named: Scope | Node, name: str, editor: Editor) -> None:
+    named.proto.name = name
+
+
+@rule("node-name", "error")
+def node_name(context: Context) -> Faults:
+    """Several nodes of one graph have the same name.
+
+    onnxruntime refuses the model. The first node keeps the name, and the others get a number.
+    """
+    names = None
+    for scope in context.index.scopes:
+        counts = Counter([node.proto.name for node in scope.nodes])
+        if not any(name and count > 1 for name, count in counts.items()):
+            continue
+        names = names or Names(node.proto.name for node in context.index.nodes())
+        seen = {""}
+        for node in scope.nodes:
+            if (name := node.proto.name) in seen and name:
+                new = names.fresh(name)
+                message = (
+                    f"{count_text(counts[name], 'node')} have this name; call this one '{new}'"
+                )
+                yield Fault(str(node), message, partial(_name, node, new))
+            seen.add(name)

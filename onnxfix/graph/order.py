@@ -1,0 +1,89 @@
+"""The order in which nodes can run, and graphs that have none."""
+
+from onnxfix import limits
+from onnxfix.errors import ModelError
+from onnxfix.graph.index import Index, Node, Scope
+
+
+def require_walkable(index: Index) -> None:
+    for scope in index.scopes:
+        for name in scope.captures if scope.parent is None else ():
+            _refuse_dangling(scope, name)
+        sorted_nodes(scope)
+    known: dict[Scope, tuple[int, int]] = {}
+    roots = [index.main, *index.functions.values()] if index.functions else []
+    for root in roots:
+        if _extent(root, known, ())[0] > limits.INLINED_NODES:
+            raise ModelError(f"the function calls expand to over {limits.INLINED_NODES:,} nodes")
+
+
+def _refuse_dangling(root: Scope, name: str) -> None:
+    readers = [
+        node
+        for scope in root.family()
+        for node in scope.nodes
+        if name in node.inputs and scope.home(name) is None
+    ]
+    reader = f"{readers[0]} reads" if readers else "a graph returns"
+    raise ModelError(
+        f"{reader} '{name}', which no node, input or initializer produces; export the model again"
+    )
+
+
+def _extent(
+    scope: Scope, known: dict[Scope, tuple[int, int]], path: tuple[Scope, ...]
+) -> tuple[int, int]:
+    """The number of nodes and the depth, with all calls inlined."""
+    if scope in path:
+        raise ModelError(f"function '{scope.proto.name}' calls itself, which ONNX forbids")
+    if len(path) + known.get(scope, (0, 0))[1] > limits.NESTING:
+        raise ModelError(f"functions and subgraphs are nested more than {limits.NESTING} deep")
+    if scope not in known:
+        inner = [
+            _extent(body, known, (*path, scope))
+            for node in scope.nodes
+            for body in (*node.bodies, scope.index.callee(node))
+            if body
+        ]
+        deepest = max((depth + 1 for _, depth in inner), default=0)
+        known[scope] = len(scope.nodes) + sum(count for count, _ in inner), deepest
+    return known[scope]
+
+
+def sorted_nodes(scope: Scope) -> list[Node]:
+    """The nodes as they are listed, except that a producer moves up before its first reader."""
+    if scope.is_sorted:
+        return scope.nodes
+    position = {node: at for at, node in enumerate(scope.nodes)}
+
+    def needs(node: Node) -> list[Node]:
+        found = []
+        for name in node.reads():
+            producer = scope.producers.get(name)
+            if producer is None or name in scope.ambiguous:
+                continue
+            # Ahead of its own definition, a name that shadows another means the outer one.
+            if position[producer] < position[node] or not (
+                scope.parent and scope.parent.home(name)
+            ):
+                found.append(producer)
+        return sorted(found, key=position.__getitem__, reverse=True)
+
+    done: dict[Node, None] = {}
+    for start in scope.nodes:
+        path = {} if start in done else {start: needs(start)}
+        while path:
+            node, pending = next(reversed(path.items()))
+            if not pending:
+                done[path.popitem()[0]] = None
+            elif (needed := pending.pop()) in path:
+                cycle = list(path)[list(path).index(needed) :]
+                labels = ", ".join(member.label for member in cycle[:6]) + ", ..." * (
+                    len(cycle) > 6
+                )
+                raise ModelError(
+                    f"the graph has a cycle through {labels}{node.scope.where}; no order can run it"
+                )
+            elif needed not in done:
+                path[needed] = needs(needed)
+    return list(done)

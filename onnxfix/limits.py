@@ -1,0 +1,10 @@
+"""Limits that keep a small file from costing much time or memory. All lie above real models."""
+
+NESTING = 64  # subgraphs and function calls inside one another
+INLINED_NODES = 2_000_000  # nodes, with a function's body counted at each call
+RANK = 64  # a higher rank counts as unknown
+INTEGER_VALUES = 1024  # elements of an integer tensor whose values are followed
+FLOAT_VALUES = 16  # the same for floats, which shapes use only as scales
+FORMULA_LENGTH = 240  # characters; a longer formula becomes a fresh symbol
+FORMULA_TERMS = 256  # terms of a product of sums
+PROTOBUF_BYTES = 2**31 - 1

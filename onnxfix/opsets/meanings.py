@@ -1,0 +1,166 @@
+"""Operators whose meaning changed at an opset, and how to keep the old one across that step.
+
+The table comes from a comparison of all schemas and their texts from opset 7 to opset 29.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxfix.graph.dtypes import INTEGERS
+from onnxfix.graph.patch import New, Patch, vector
+from onnxfix.opsets.moves import MisfitError
+from onnxfix.shapes import Facts
+
+COVERED = range(7, 30)
+Step = Callable[[Patch, bool, Facts], None]  # the flag says "upwards"
+
+
+def _softmax(patch: Patch, up: bool, facts: Facts) -> None:
+    """Before 13 it works on all axes from `axis` on, as one."""
+    axis, shape = patch.get("axis", 1 if up else -1), facts.input(patch.node).shape
+    if type(axis) is not int or (shape is not None and not -len(shape) <= axis < len(shape)):
+        raise MisfitError("its axis is not a constant within the rank")
+    x = patch.inputs[0]
+    if axis == -1 or (shape and all(dim == 1 for dim in shape[axis:][1:])):
+        patch.attributes["axis"] = axis
+    elif up:
+        patch.inputs, patch.attributes["axis"] = [New("Flatten", x, axis=axis)], 1
+        keeps_zero = {"allowzero": 1} if patch.version >= 14 else {}
+        patch.then = New("Reshape", New("Shape", x), **keeps_zero)
+    elif shape is None:
+        raise MisfitError("before opset 13 it needs a transposition, and the rank is not proven")
+    else:
+        order = list(range(len(shape)))
+        order[axis], order[-1] = order[-1], order[axis]
+        patch.inputs, patch.attributes["axis"] = [New("Transpose", x, perm=order)], len(shape) - 1
+        patch.then = New("Transpose", perm=order)
+
+
+def _roi_align(patch: Patch, up: bool, facts: Facts) -> None:
+    default = b"output_half_pixel" if up else b"half_pixel"
+    patch.attributes.setdefault("coordinate_transformation_mode", default)
+
+
+def _dft(patch: Patch, up: bool, facts: Facts) -> None:
+    if not up and patch.get("inverse") and patch.get("onesided"):
+        raise MisfitError("a one-sided inverse needs opset 20")
+    if not patch.input(2):
+        patch.attributes.setdefault("axis", 1 if up else -2)
+
+
+def _group_normalization(patch: Patch, up: bool, facts: Facts) -> None:
+    """From 21 on, scale and bias are given for each channel, not for each group."""
+    groups, channels = patch.get("num_groups"), facts.input(patch.node).dim(1)
+    if not up:
+        raise MisfitError("its version before opset 21 is deprecated")
+    if type(groups) is not int or type(channels) is not int or not 0 < groups <= channels:
+        raise MisfitError("the number of channels is not proven")
+    for position in range(1, len(patch.inputs)):
+        column = New("Reshape", patch.inputs[position], vector([-1, 1]))
+        spread = New("Expand", column, vector([1, channels // groups]))
+        patch.inputs[position] = New("Reshape", spread, vector([-1]))
+
+
+def _hamming_window(patch: Patch, up: bool, facts: Facts) -> None:
+    old = {"alpha": 25 / 46, "beta": 21 / 46}
+    for name, value in old.items():
+        if up:
+            patch.attributes.setdefault(name, value)
+        elif abs((patch.get(name) or 0) - value) < 1e-7:
+            del patch.attributes[name]
+        else:
+            raise MisfitError("its coefficients need opset 29")
+
+
+def _blocked(reason: str, when: Callable[[Patch, bool, Facts], object]) -> Step:
+    def step(patch: Patch, up: bool, facts: Facts) -> None:
+        if when(patch, up, facts):
+            raise MisfitError(reason)
+
+    return step
+
+
+def _rank(patch: Patch, facts: Facts, position: int = 0) -> int | None:
+    shape = facts.input(patch.node, position).shape
+    return None if shape is None else len(shape)
+
+
+def _window_in_padding(patch: Patch, up: bool, facts: Facts) -> bool:
+    """Whether onnx would infer another number for an axis in one opset than in the other."""
+    shape, kernel = facts.input(patch.node).shape, patch.get("kernel_shape")
+    if not (patch.get("ceil_mode") and shape and isinstance(kernel, list)):
+        return False
+    ones = [1] * len(kernel)
+    pads = patch.get("pads") or [0] * 2 * len(kernel)
+    settings = patch.get("strides") or ones, patch.get("dilations") or ones, pads, pads[len(ones) :]
+    return any(
+        isinstance(dim, int)
+        and stride > 0
+        and -((dim + begin + end - (size - 1) * dilation - 1) // -stride) * stride >= dim + begin
+        for dim, size, stride, dilation, begin, end in zip(
+            shape[2:], kernel, *settings, strict=False
+        )
+    )
+
+
+_per_axis_scale = _blocked(
+    "a scale for each slice needs opset 13",
+    lambda patch, up, facts: not up and facts.input(patch.node, 1).shape not in ((), (1,)),
+)
+_pool = _blocked("opset 22 drops its last window, which starts in the padding", _window_in_padding)
+
+MEANINGS: dict[str, dict[int, Step]] = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), {13: _softmax}),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), {13: _per_axis_scale}),
+    **dict.fromkeys(("MaxPool", "AveragePool"), {22: _pool}),
+    "DFT": {20: _dft},
+    "GroupNormalization": {21: _group_normalization},
+    "HammingWindow": {29: _hamming_window},
+    "RoiAlign": {16: _roi_align},
+    "BatchNormalization": {
+        14: _blocked(
+            "its training outputs changed in opset 14",
+            lambda patch, up, facts: any(patch.outputs[1:]),
+        )
+    },
+    "Gemm": {
+        29: _blocked(
+            "an input whose rank is not 2 needs opset 29",
+            lambda patch, up, facts: not up and _rank(patch, facts) != 2,
+        )
+    },
+    "GridSample": {
+        20: _blocked(
+            "an input whose rank is not 4 needs opset 20",
+            lambda patch, up, facts: not up and _rank(patch, facts) != 4,
+        )
+    },
+    "Mod": {
+        28: _blocked(
+            "fmod=0 on floats needs opset 28",
+            lambda patch, up, facts: (
+                not up and not patch.get("fmod") and facts.input(patch.node).dtype not in INTEGERS
+            ),
+        )
+    },
+    "Resize": {
+        13: _blocked(
+            "opset 13 dropped tf_half_pixel_for_nn",
+            lambda patch, up, facts: (
+                up and patch.get("coordinate_transformation_mode") == b"tf_half_pixel_for_nn"
+            ),
+        )
+    },
+    "Scan": {9: _blocked("it had a batch axis before opset 9", lambda patch, up, facts: True)},
+}
+# Operators that would silently compute something else if their opset were taken for another.
+AMBIGUOUS = {
+    "Softmax",
+    "LogSoftmax",
+    "Hardmax",
+    "DFT",
+    "GroupNormalization",
+    "HammingWindow",
+    "RoiAlign",
+}

@@ -1,0 +1,229 @@
+"""Fit a node to a schema, by moving values between attributes and inputs."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from onnx import AttributeProto
+
+from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY
+from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Const, New, Operand, Patch
+from onnxfix.graph.schemas import Parameter, Schema, find_schema, history
+from onnxfix.shapes import Facts
+
+# An attribute becomes the input of the same name, except for these.
+_INPUT_NAMES = {"value": "constant_value", "k": "K", "paddings": "pads"}
+_ONE_AS_VECTOR = {"K", "axes", "split", "starts", "ends", "shape"}
+# Attributes that one opset lacks, and the value at which they change nothing. For the others that
+# is the default in the latest opset that has them.
+_NEUTRAL = {
+    ("RoiAlign", "coordinate_transformation_mode"): b"output_half_pixel",
+    ("Resize", "coordinate_transformation_mode"): b"asymmetric",
+    ("Resize", "nearest_mode"): b"floor",
+    ("BatchNormalization", "is_test"): 1,
+    ("Dropout", "is_test"): 1,
+}
+_NEUTRAL_INPUTS = {"steps": 1, "training_mode": 0}
+_NO_EFFECT = {"consumed_inputs"}
+_CONSTANT_ATTRIBUTE = {
+    AttributeProto.INT: "value_int",
+    AttributeProto.INTS: "value_ints",
+    AttributeProto.FLOAT: "value_float",
+    AttributeProto.FLOATS: "value_floats",
+}
+
+
+class MisfitError(Exception):
+    """The node cannot be written in that opset. The text says why."""
+
+
+def fits(node: Node, version: int) -> bool:
+    """Whether the node has the attributes and inputs that the opset wants."""
+    kinds = tuple([(name, attribute.type) for name, attribute in node.attributes.items()])
+    given = tuple(map(bool, node.inputs))
+    return _fits(node.domain, node.proto.op_type, version, kinds, given, len(node.outputs))
+
+
+@lru_cache(maxsize=4096)
+def _fits(
+    domain: str,
+    op_type: str,
+    version: int,
+    kinds: tuple[tuple[str, int], ...],
+    given: tuple[bool, ...],
+    outputs: int,
+) -> bool:
+    schema = find_schema(domain, op_type, version)
+    return (
+        schema is not None
+        and not schema.deprecated
+        and all(schema.attributes.get(name) == kind or name[:2] == "__" for name, kind in kinds)
+        and schema.required.issubset(dict(kinds))
+        and schema.min_inputs <= len(given) <= schema.max_inputs
+        and all(
+            has or not formal.required for has, formal in zip(given, schema.inputs, strict=False)
+        )
+        and outputs <= schema.max_outputs
+    )
+
+
+def values_of(patch: Patch, position: int, facts: Facts) -> list[Any] | None:
+    """The elements of an input, where each is a proven number."""
+    operand = patch.input(position)
+    if isinstance(operand, New):
+        return None
+    values = (
+        operand.values if isinstance(operand, Const) else facts.get(patch.node.scope, operand).value
+    )
+    if values is None or not all(isinstance(item, int | float) for item in values):
+        return None
+    return list(values)
+
+
+def fit_schema(patch: Patch, schema: Schema, facts: Facts) -> list[str]:
+    """Returns what it did, in words."""
+    steps = []
+    for name in list(patch.attributes):
+        if name in schema.attributes:
+            steps += _retype(patch, name, schema.attributes[name])
+        elif not name.startswith("__"):
+            steps.append(_place_attribute(patch, name, schema, facts))
+    while len(patch.inputs) > schema.max_inputs:
+        steps.append(_place_last_input(patch, schema, facts))
+        patch.inputs.pop()
+    while len(patch.outputs) > schema.max_outputs:
+        if patch.outputs.pop():
+            raise MisfitError(f"it has more than {schema.max_outputs} outputs")
+        steps.append("drop a blank output")
+    lacking = sorted(schema.required.difference(patch.attributes)) + [
+        formal.name
+        for at, formal in enumerate(schema.inputs)
+        if formal.required and not patch.input(at)
+    ]
+    if lacking or len(patch.inputs) < schema.min_inputs:
+        raise MisfitError(f"it lacks {' and '.join(lacking) or 'an input'}")
+    return steps
+
+
+def _retype(patch: Patch, name: str, wanted: int) -> list[str]:
+    attribute = patch.attributes[name]
+    if not isinstance(attribute, AttributeProto) or attribute.type == wanted:
+        return []
+    if not attribute.type:  # only the label is missing
+        patch.attributes[name] = labelled = AttributeProto()
+        labelled.CopyFrom(attribute)
+        labelled.type = wanted  # type: ignore[assignment]
+    else:
+        value = patch.get(name)
+        patch.attributes[name] = _as_attribute(
+            name, value if isinstance(value, list) else [value], wanted
+        )
+    return [f"give {name} the type {AttributeProto.AttributeType.Name(wanted)}"]  # type: ignore[arg-type]
+
+
+def _as_attribute(name: str, values: list[Any], kind: int) -> AttributeProto:
+    many = kind in (AttributeProto.INTS, AttributeProto.FLOATS)
+    whole = kind in (AttributeProto.INT, AttributeProto.INTS)
+    numbers = all(
+        isinstance(item, int) or (isinstance(item, float) and (item.is_integer() or not whole))
+        for item in values
+    )
+    if kind not in _CONSTANT_ATTRIBUTE or not numbers or not (many or len(values) == 1):
+        raise MisfitError(
+            f"{name} has a type or a number of values that the operator does not take"
+        )
+    if not all(-(2**63) <= item < 2**63 for item in values if whole):
+        raise MisfitError(f"{name} is out of range")
+    items = list(map(int if whole else float, values))
+    field = {(True, True): "ints", (True, False): "floats", (False, True): "i"}.get(
+        (many, whole), "f"
+    )
+    return AttributeProto(name=name, type=kind, **{field: items if many else items[0]})  # type: ignore[arg-type]
+
+
+def _place_attribute(patch: Patch, name: str, schema: Schema, facts: Facts) -> str:
+    value, versions = patch.get(name), history(patch.node.domain, patch.op)
+    names = [formal.name for formal in schema.inputs]
+    wanted = _INPUT_NAMES.get(name, name)
+    if wanted in names[1:]:
+        position = names.index(wanted)
+        listed = value if isinstance(value, list) else [value]
+        if not patch.input(position):
+            patch.set_input(
+                position, _as_input(patch, name, schema.inputs[position], schema, facts)
+            )
+        elif values_of(patch, position, facts) != listed:
+            raise MisfitError(f"{name} is both an attribute and an input, and they may disagree")
+        del patch.attributes[name]
+        return f"move {name} from attribute to input"
+    defaults = [other.defaults.get(name) for other in versions if name in other.attributes]
+    neutral = _NEUTRAL.get((patch.op, name))
+    is_neutral = value is not None and bool(defaults) and value == (neutral or defaults[-1])
+    if not (is_neutral or name in _NO_EFFECT or (name == "dilations" and set(value or ()) == {1})):
+        raise MisfitError(f"it takes no attribute {name}")
+    del patch.attributes[name]
+    return f"drop {name}, which changes nothing here"
+
+
+def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema, facts: Facts) -> Operand:
+    value, attribute = patch.get(name), patch.attributes[name]
+    dtype = INT64 if INT64 in formal.dtypes else FLOAT
+    follows_data = formal.variable == schema.inputs[0].variable
+    if follows_data:
+        dtype = facts.input(patch.node).dtype
+    operand: Operand
+    if value is None and getattr(attribute, "type", 0) in _CONSTANT_ATTRIBUTE:
+        # A function's attribute: a Constant can refer to it as well.
+        if patch.version < 12:
+            raise MisfitError(f"{name} refers to an attribute of the function")
+        operand = New("Constant", **{_CONSTANT_ATTRIBUTE[attribute.type]: attribute})
+        if formal.name in _ONE_AS_VECTOR and attribute.type == AttributeProto.INT:
+            operand = New("Reshape", operand, Const((1,), (1,)))
+    else:
+        values = tuple(value) if isinstance(value, list) else (value,)
+        shape = (len(values),) if isinstance(value, list) or formal.name in _ONE_AS_VECTOR else ()
+        if not all(isinstance(item, int | float) for item in values):
+            raise MisfitError(f"{name} is not a number")
+        if dtype in NUMPY and (NUMPY[dtype].kind == "f" or _are_held(values, dtype)):
+            return Const(values, shape, dtype)
+        if not follows_data or dtype in NUMPY:
+            raise MisfitError(f"the input's type cannot hold {name} = {value}")
+        operand = Const(values, shape, FLOAT)
+    if not follows_data:
+        return operand
+    if dtype:
+        return New("Cast", operand, to=dtype)
+    if patch.version < 15:
+        raise MisfitError(f"{name} needs the type of the first input, which is not proven")
+    return New("CastLike", operand, patch.inputs[0])
+
+
+def _are_held(values: tuple[Any, ...], dtype: int) -> bool:
+    low, high = INTEGERS.get(dtype, (0, 1))
+    return all(low <= item <= high and item == int(item) for item in values)
+
+
+def _place_last_input(patch: Patch, schema: Schema, facts: Facts) -> str:
+    position = len(patch.inputs) - 1
+    if not patch.inputs[position]:
+        return "drop a blank input"
+    latest = history(patch.node.domain, patch.op)[-1]
+    formal = latest.inputs[position].name if position < len(latest.inputs) else f"input {position}"
+    name = next((a for a in schema.attributes if _INPUT_NAMES.get(a, a) == formal), None)
+    values = values_of(patch, position, facts)
+    if formal in _NEUTRAL_INPUTS and values and set(values) == {_NEUTRAL_INPUTS[formal]}:
+        return f"drop {formal}, which changes nothing here"
+    if name is None:
+        raise MisfitError(f"it takes no {formal}")
+    if values is None:
+        raise MisfitError(f"{name} must be an attribute, but its value is not a constant")
+    if name in patch.attributes and patch.get(name) not in (
+        values,
+        *values[:1] * (len(values) == 1),
+    ):
+        raise MisfitError(f"{name} is both an attribute and an input, and they disagree")
+    if values or name != "axes":  # no axes and an empty list mean the same
+        patch.attributes[name] = _as_attribute(name, values, schema.attributes[name])
+    return f"move {name} from input to attribute"

@@ -1,0 +1,126 @@
+"""The results of a walk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx import TypeProto
+
+from onnxfix.findings import shape_text
+from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.types import Declared, declared
+from onnxfix.shapes.algebra import differ
+from onnxfix.shapes.expr import Dim, Expr, symbol
+from onnxfix.shapes.symbols import UNPROVEN, VARIES, has_kind, readable
+from onnxfix.shapes.values import constant_values
+
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+class Fact(NamedTuple):
+    """What holds for a value in every run. For a sequence, what holds for each element."""
+
+    shape: Shape | None = None
+    value: tuple[Any, ...] | None = None  # flattened: a Dim, float or Ratio each, or None
+    dtype: int = 0
+    wrap: tuple[str, ...] = ()  # "sequence" and "optional", outermost first
+    items: tuple[Fact, ...] | None = None  # of a sequence whose length is known
+
+    @property
+    def ints(self) -> list[int] | None:
+        """The elements, if each is a known integer."""
+        if self.value is None or not all(type(item) is int for item in self.value):
+            return None
+        return list(self.value)
+
+    def dim(self, axis: int | None) -> Dim | None:
+        rank = len(self.shape or ())
+        return (
+            self.shape[axis] if self.shape and axis is not None and -rank <= axis < rank else None
+        )
+
+    def __str__(self) -> str:
+        return shape_text(None if self.shape is None else map(readable, self.shape))
+
+
+UNKNOWN = Fact()
+
+
+@dataclass
+class Conflict:
+    """A node that cannot run on what reaches it."""
+
+    node: Node
+    message: str
+    details: dict[str, Any]
+    certain: bool  # every run gets here
+    reachable: bool  # some run may
+
+
+@dataclass
+class Facts:
+    values: dict[Scope, dict[str, Fact]] = field(default_factory=dict)
+    conflicts: list[Conflict] = field(default_factory=list)
+    mixed_types: list[Node] = field(default_factory=list)  # inputs that should share a type
+    # What every run needs of the sizes, as (a, "==" or "<=" or "broadcast", b).
+    conditions: set[tuple[Dim, str, Dim]] = field(default_factory=set)
+    origins: dict[str, Node | None] = field(default_factory=dict)  # of the fresh symbols
+
+    def get(self, scope: Scope, name: str) -> Fact:
+        fact = self.values[scope].get(name)
+        if fact is not None:
+            return fact
+        home = scope.home(name)
+        if home is None:
+            return UNKNOWN
+        return self.values[home].get(name) or constant_fact(home, name)
+
+    def input(self, node: Node, position: int = 0) -> Fact:
+        return self.get(node.scope, node.input(position))
+
+    def fresh(self, kind: str = UNPROVEN, origin: Node | None = None) -> Expr:
+        text = f"{kind}{len(self.origins)}"
+        self.origins[text] = origin
+        return symbol(text)
+
+    def join(self, facts: Iterable[Fact], origin: Node | None, all_occur: bool = False) -> Fact:
+        """What holds for whichever of them a run takes."""
+        first, *others = dict.fromkeys(facts)
+        if not others:
+            return first
+        wrap = first.wrap
+        if any(other.wrap != wrap for other in others):
+            return UNKNOWN
+        filled = [fact for fact in (first, *others) if fact.items != ()] or [first]
+        dtypes = {fact.dtype for fact in filled}
+        dtype = dtypes.pop() if len(dtypes) == 1 else 0
+        shapes = [fact.shape for fact in filled if fact.shape is not None]
+        if len(shapes) < len(filled) or len(set(map(len, shapes))) > 1:
+            return Fact(None, None, dtype, wrap)
+
+        def merge(dims: tuple[Dim, ...]) -> Dim:
+            if len(set(dims)) == 1:
+                return dims[0]
+            known = not any(has_kind(dim, UNPROVEN) for dim in dims)
+            varies = (all_occur and known) or any(differ(dims[0], dim) for dim in dims[1:])
+            return self.fresh(VARIES if varies else UNPROVEN, origin)
+
+        return Fact(tuple(map(merge, zip(*shapes, strict=True))), None, dtype, wrap)
+
+
+def constant_fact(scope: Scope, name: str) -> Fact:
+    tensor = scope.constant(name)
+    if tensor is None:
+        return UNKNOWN
+    return Fact(*constant_values(tensor, scope.index.weights))
+
+
+def type_fact(proto: TypeProto | Declared, dim_of: Callable[[int | str | None], Dim]) -> Fact:
+    """A type taken at its word."""
+    wrap, dtype, dims = declared(proto) if isinstance(proto, TypeProto) else proto
+    if not {"sequence", "optional"}.issuperset(wrap):
+        return UNKNOWN
+    shape = None if dims is None else [d if type(d) is int and d >= 0 else dim_of(d) for d in dims]
+    return Fact(None if shape is None else tuple(shape), None, dtype, wrap)

@@ -1,0 +1,123 @@
+"""Put files in place whole or not at all."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+from onnxfix.storage.source import Piece, Range, Source
+
+Progress = Callable[[int, int], None]  # (bytes done, bytes in all)
+_KERNEL_STEP, _PLAIN_STEP = 64 << 20, 1 << 20
+
+
+def publish(
+    files: Sequence[tuple[Path, Sequence[Piece]]], sync: bool, progress: Progress | None = None
+) -> None:
+    """Write the files, of which the last is the model and any other its data.
+
+    Two files cannot be renamed in one step. So where old data is replaced, the old model first steps
+    aside: a kill in between leaves no model, rather than one that reads the wrong data.
+    """
+    total, done = sum(len(piece) for _, pieces in files for piece in pieces), 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    model = files[-1][0]
+    new = {path: _hidden_name(path, "tmp") for path, _ in files}
+    old: dict[Path, Path] = {}
+    if any(os.path.lexists(path) for path, _ in files[:-1]):
+        old = {path: _hidden_name(path, "old") for path in reversed(new) if os.path.lexists(path)}
+    with ExitStack() as undo:
+        for folder in reversed(model.parents):
+            if not folder.exists():
+                undo.callback(_quietly, os.rmdir, folder)
+                folder.mkdir(exist_ok=True)
+        for path, pieces in files:
+            undo.callback(_quietly, os.unlink, new[path])
+            _fill(new[path], pieces, path if path.is_file() else model, sync, advance)
+        renaming = False
+        try:
+            for path, aside in old.items():
+                os.replace(path, aside)
+            renaming = True
+            for path, temporary in new.items():
+                os.replace(temporary, path)
+        finally:
+            # Ctrl-C can come between a rename and the next line, so the folder says what happened.
+            if renaming and not new[model].exists():
+                for aside in old.values():
+                    _quietly(os.unlink, aside)
+            else:
+                _roll_back(new, old)
+        undo.pop_all()
+
+
+def _roll_back(new: dict[Path, Path], old: dict[Path, Path]) -> None:
+    for path, temporary in new.items():
+        if not temporary.exists():
+            path.unlink()
+        if path in old and os.path.lexists(old[path]):
+            os.replace(old[path], path)
+
+
+def _hidden_name(path: Path, suffix: str) -> Path:
+    return path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.{suffix}")
+
+
+def _quietly(remove: Callable[[Path], None], path: Path) -> None:
+    with suppress(OSError):
+        remove(path)
+
+
+def _fill(
+    path: Path, pieces: Sequence[Piece], like: Path, sync: bool, advance: Callable[[int], None]
+) -> None:
+    with path.open("xb") as out:
+        if like.is_file():
+            with suppress(PermissionError):  # some file systems have no permissions
+                path.chmod(stat.S_IMODE(like.stat().st_mode))
+        current: Source | None = None
+
+        def source_of(piece: Piece) -> Source | None:
+            nonlocal current
+            current = piece.source if isinstance(piece, Range) else current
+            return current
+
+        for source, run in groupby(pieces, source_of):  # one file is open at a time
+            with ExitStack() as stack:
+                file = stack.enter_context(source.open()) if source else out
+                for piece in run:
+                    if isinstance(piece, Range):
+                        _copy(piece, file, out, advance)
+                    else:
+                        advance(out.write(piece))
+        if sync:
+            out.flush()
+            os.fsync(out.fileno())
+
+
+def _copy(data: Range, file: BinaryIO, out: BinaryIO, advance: Callable[[int], None]) -> None:
+    out.flush()
+    offset, end = data.offset, data.offset + data.length
+    while offset < end:
+        count = 0
+        # Only Linux has this call, and not between all file systems. A full disk fails again below.
+        with suppress(AttributeError, OSError):
+            step = min(_KERNEL_STEP, end - offset)
+            count = os.copy_file_range(file.fileno(), out.fileno(), step, offset)
+        if not count:
+            file.seek(offset)
+            count = out.write(file.read(min(_PLAIN_STEP, end - offset)))
+            out.flush()
+        if not count:
+            raise data.source.changed()
+        offset += count
+        advance(count)

@@ -1,0 +1,1 @@
+"""Compare a repaired model with its original by running both in onnxruntime."""
