@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from onnx import ModelProto
 
-from onnxfix.errors import UsageError
+from onnxfix.errors import MALFORMED, ModelError, UsageError
 from onnxfix.findings import Finding
 from onnxfix.fixers import RULES
 from onnxfix.graph.edits import Editor
@@ -47,7 +47,13 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
         context = Context(Index(model, weights), options, invalid_text)
         require_walkable(context.index)
         for rule in rules:
-            _run(rule, context)
+            try:
+                _run(rule, context)
+            except MALFORMED as error:
+                raise ModelError(
+                    f"rule {rule.name} cannot work on this model ({error!r}); if onnx's checker"
+                    f" passes the model, please report this, and use --ignore {rule.name}"
+                ) from error
     finally:
         if invalid_text:
             restore_text(model, invalid_text)

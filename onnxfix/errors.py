@@ -1,5 +1,8 @@
 """Everything that the library raises."""
 
+# What code runs into when a node has the wrong number or kind of inputs or attributes.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 class OnnxFixError(Exception):
     """The base of every error. Its text names the cause and the way out."""

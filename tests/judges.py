@@ -112,7 +112,11 @@ def real_shapes(model, runs):
     runner = session(probe)
     names = [output.name for output in probe.graph.output]
     return [
-        {name: a.shape for name, a in zip(names, runner.run(None, feeds), strict=True) if hasattr(a, "shape")}
+        {
+            name: a.shape
+            for name, a in zip(names, runner.run(None, feeds), strict=True)
+            if hasattr(a, "shape")
+        }
         for feeds in runs
     ]
 
@@ -150,7 +154,12 @@ def false_claims(model, runs, shapes=None):
             if dims is not None and (
                 len(dims) != len(shape)
                 or any(
-                    size != (others.setdefault(dim, size) if (value := value_of(dim, sizes)) is None else value)
+                    size
+                    != (
+                        others.setdefault(dim, size)
+                        if (value := value_of(dim, sizes)) is None
+                        else value
+                    )
                     for dim, size in zip(dims, shape, strict=True)
                     if dim is not None
                 )

@@ -8,6 +8,7 @@ from onnxfix.batch_axis import roles
 from onnxfix.batch_axis.place import LostError, Place, at_size, find_place, places_after_reshape
 from onnxfix.batch_axis.rewrite import Batch, Rewrite
 from onnxfix.graph.index import Index, Node
+from onnxfix.opsets.moves import fits
 from onnxfix.shapes import Fact
 from onnxfix.shapes.call import replaced
 from onnxfix.shapes.expr import symbols
@@ -23,14 +24,20 @@ class Follower:
         self.batch, self.main, self.walker = batch, index.main, Walker(index)
         self.env = self.walker.declared_inputs(scalars)
         self.walker.enter(self.main, self.env)
-        found = {name: find_place(fact.shape, batch.symbol) for name, fact in self.env.items()}
-        self.places = {name: place for name, place in found.items() if place}
+        self.places: dict[str, Place] = {}
         self.rewrites: dict[Node, Rewrite] = {}
         self.choices: dict[Node, int] = {}  # which place each Reshape gives the batch
         self.open: list[int] = []  # the positions of Reshapes that have another place to try
 
     def plan(self) -> list[Rewrite]:
         """A Reshape may have several right places for the batch; later nodes decide among them."""
+        for name in self.main.inputs:
+            axes = [
+                at for at, dim in enumerate(self.env[name].shape or ()) if dim == self.batch.symbol
+            ]
+            if len(axes) > 1:
+                raise LostError(f"input '{name}', which has it on several axes")
+            self.places.update({name: Place(axis, 1) for axis in axes})
         nodes, position = self.main.nodes, 0
         failure = -1, ""
         for _ in range(_STEPS_PER_NODE * (len(nodes) + 16)):
@@ -111,6 +118,8 @@ class Follower:
         """Returns how the batch is to lie within its axis of the outputs."""
         node, inputs = rewrite.node, rewrite.inputs
         first, place = next(iter(carriers.items()))
+        if node.schema and not fits(node, node.version):
+            raise LostError("it does not have the form of its opset")
         if not all(roles.keeps_rows_apart(node, inputs, at, p.axis) for at, p in carriers.items()):
             raise LostError("it is not known to treat each row on its own")
         if any(other[1:] != place[1:] for other in carriers.values()):

@@ -23,7 +23,7 @@ _RANKS = {
 
 def _constant(node: Node, position: int, facts: Facts) -> Fact | None:
     fact = facts.input(node, position)
-    known = node.scope.constant(node.inputs[position]) is not None and fact.value is not None
+    known = node.scope.constant(node.input(position)) is not None and fact.value is not None
     return fact if known else None
 
 
@@ -68,7 +68,7 @@ def _wanted_types(node: Node, schema: Schema, facts: Facts, mixed: bool) -> dict
     wanted, indices = {}, _index_positions(schema)
     for position in range(len(node.inputs)) if mixed else indices:
         formal, dtype = schema.input(position), facts.input(node, position).dtype
-        if not (formal and dtype):
+        if not (formal and dtype and node.input(position)):
             continue
         right = dtype if dtype in formal.dtypes or position not in indices else max(formal.dtypes)
         peers = [

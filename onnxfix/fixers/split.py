@@ -37,6 +37,8 @@ def split_form(context: Context) -> Faults:
         try:
             steps = conform(patch, context.facts)
         except MisfitError as error:
+            if any(c.node is node and not c.reachable for c in context.facts.conflicts):
+                continue  # in a branch that is never taken, lengths mean nothing
             advice = "" if fits(node, node.version) else way_out(node)
             yield Fault(
                 node, f"{error}{advice}", details=Split.of(Patch(node), context.facts).details()
@@ -116,6 +118,8 @@ def _to_num_outputs(split: Split) -> Fault | None:
         reason = "num_outputs needs opset 18 (--opset 18)"
     elif sizes is None:
         reason = "its sizes are not constants"
+    elif split.length is None:
+        reason = f"{split.where} is dynamic, and num_outputs would take other lengths too"
     elif 0 in sizes:
         reason = f"the sizes {sizes} have an empty chunk"
     elif sizes != (implied := split.by_rule(sum(sizes))):

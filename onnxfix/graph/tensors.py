@@ -151,7 +151,10 @@ class Weights:
 
 
 def is_large(dtype: int, dims: Iterable[int]) -> bool:
-    return math.prod(dims) > (_SMALL_INT64 if dtype == TensorProto.INT64 else _SMALL)
+    """Whether a stub stands in for it. The checker takes none for strings."""
+    return dtype != TensorProto.STRING and math.prod(dims) > (
+        _SMALL_INT64 if dtype == TensorProto.INT64 else _SMALL
+    )
 
 
 def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int]) -> None:
@@ -162,7 +165,10 @@ def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int]) -> None:
 
 def _copy_weightless(source: Message, copy: Any) -> None:
     if isinstance(source, TensorProto):
-        if is_external(source) or is_large(source.data_type, source.dims[: limits.RANK]):
+        # Reading raw_data would copy it, so only the lists show how much is really there.
+        lists = source.float_data, source.int32_data, source.int64_data, source.double_data
+        held = source.dims if source.HasField("raw_data") else [sum(map(len, lists))]
+        if is_external(source) or is_large(source.data_type, held[: limits.RANK]):
             make_stub(copy, source.data_type, source.dims)
             put_text(copy, "name", [source.name])
         else:

@@ -42,6 +42,8 @@ def _convert(node: Node, version: int, facts: Facts) -> Patch | None:
         source or not history(node.domain, op_type)
     ):
         return None  # the same operator in both, or one that only a runtime knows
+    if source and source.min_inputs and not node.inputs:
+        raise MisfitError("it has no input")
     patch, up = Patch(node, version), version > node.version
     low, high = sorted((node.version, version))
     steps = [s.since for s in history(node.domain, op_type) if low < s.since <= high]

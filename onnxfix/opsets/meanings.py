@@ -73,6 +73,11 @@ def _hamming_window(patch: Patch, up: bool, facts: Facts) -> None:
             raise MisfitError("its coefficients need opset 29")
 
 
+def _mean_variance(patch: Patch, up: bool, facts: Facts) -> None:
+    """onnx's checker trips over the default axes from opset 13 to 28."""
+    patch.attributes.setdefault("axes", [0, 2, 3])
+
+
 def _blocked(reason: str, when: Callable[[Patch, bool, Facts], object]) -> Step:
     def step(patch: Patch, up: bool, facts: Facts) -> None:
         if when(patch, up, facts):
@@ -117,6 +122,13 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "DFT": {20: _dft},
     "GroupNormalization": {21: _group_normalization},
     "HammingWindow": {29: _hamming_window},
+    "MeanVarianceNormalization": {13: _mean_variance, 29: _mean_variance},
+    "Dropout": {
+        12: _blocked(
+            "its mask is only defined from opset 12 on",
+            lambda patch, up, facts: not up and any(patch.outputs[1:]),
+        )
+    },
     "RoiAlign": {16: _roi_align},
     "BatchNormalization": {
         14: _blocked(

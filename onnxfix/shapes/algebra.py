@@ -36,7 +36,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     rest = polynomial({monomial: factor % b for monomial, factor in a.terms.items()})
     if isinstance(rest, int):
         return whole
-    common = math.gcd(b, *(factor for monomial, factor in rest.terms.items() if monomial))
+    common = math.gcd(b, rest.step)
     if common > 1:
         reduced = polynomial(
             {monomial: factor // common for monomial, factor in rest.terms.items()}
@@ -181,8 +181,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def _is_never_one(dim: Expr) -> bool:
-    step = math.gcd(*(factor for monomial, factor in dim.terms.items() if monomial))
-    return dim.lo > 1 or (dim.terms.get((), 0) - 1) % step != 0
+    return dim.lo > 1 or (dim.terms.get((), 0) - 1) % dim.step != 0
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from onnxfix import limits
 from onnxfix.graph.index import Attributes, Node, attribute_value
-from onnxfix.shapes.algebra import at_most, broadcast, differ
+from onnxfix.shapes.algebra import at_most, broadcast, differ, floordiv
 from onnxfix.shapes.expr import Dim, Expr
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
 from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readable
@@ -110,7 +110,10 @@ class Call:
         return dim in self.walker.sizes or at_most(0, dim)
 
     def note_sizes(self, *dims: Dim) -> None:
-        self.walker.sizes.update(dict.fromkeys(dims))
+        for dim in dims:
+            if isinstance(dim, Expr) and dim.lo < 0:
+                # If 2*n - 1 is a size, then n - 1 is not negative either.
+                self.walker.sizes.update(dict.fromkeys([dim, floordiv(dim, dim.step)]))
 
     def require(self, a: Dim, relation: str, b: Dim) -> None:
         if self.walker.certain and a != b and (isinstance(a, Expr) or isinstance(b, Expr)):

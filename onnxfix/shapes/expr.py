@@ -89,6 +89,11 @@ class Expr:
     __rmul__ = __mul__
 
     @property
+    def step(self) -> int:
+        """All its values lie a multiple of this apart."""
+        return math.gcd(*(factor for monomial, factor in self.terms.items() if monomial))
+
+    @property
     def atom(self) -> Atom | None:
         """The one atom that this consists of."""
         (monomial, factor), *rest = self.terms.items()

@@ -8,7 +8,7 @@ from onnx import NodeProto, checker, helper, numpy_helper, shape_inference
 from onnxfix.graph.dtypes import NUMPY
 from onnxfix.graph.types import Declared, type_proto
 from onnxfix.shapes.call import Call, ConflictError, UnprovenError
-from onnxfix.shapes.expr import Dim
+from onnxfix.shapes.expr import Dim, Expr
 from onnxfix.shapes.facts import UNKNOWN, Fact, type_fact
 
 
@@ -34,17 +34,27 @@ def infer_with_onnx(call: Call) -> list[Fact]:
     for name, attribute in call.attributes.items():
         proto.attribute.add().CopyFrom(attribute)
         proto.attribute[-1].name = name
+    # Some of onnx's rules take a name for the number 0, in a check or in a result.
+    is_symbolic = any(isinstance(dim, Expr) for dim in dims.values())
     opsets = [helper.make_opsetid(node.domain, node.version)]
     try:
         inferred = shape_inference.infer_node_outputs(schema.onnx, proto, types, data, None, opsets)
     except shape_inference.InferenceError as error:
+        if is_symbolic:
+            raise UnprovenError from error
         shapes = ", ".join(call.describe(at) for at, name in enumerate(node.inputs) if name)
         raise ConflictError(f"it cannot take {shapes}: {error}") from error
     except (checker.ValidationError, RuntimeError) as error:
         raise UnprovenError from error
-    return [
+    outputs = [
         type_fact(inferred[name], lambda dim: dims[dim] if dim in dims else call.fresh())
         if name in inferred
         else UNKNOWN
         for name in node.outputs
+    ]
+    return [
+        fact._replace(shape=fact.shape and tuple(dim or call.fresh() for dim in fact.shape))
+        if is_symbolic
+        else fact
+        for fact in outputs
     ]

@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from onnxfix import limits
+from onnxfix.errors import MALFORMED
+from onnxfix.graph.dtypes import NAMES
 from onnxfix.graph.index import Attributes, Index, Node, Scope
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import declared
@@ -22,8 +24,6 @@ from onnxfix.shapes.symbols import UNPROVEN, VARIES, is_placeholder, named
 from onnxfix.shapes.values import FOLLOWED, constant_values, stored_as
 
 Env = dict[str, Fact]
-# What a rule runs into when a node has the wrong number or kind of inputs or attributes.
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def infer(
@@ -48,6 +48,7 @@ class Walker:
         self.reachable = True  # some run may get here
         self.loop_depth = 0
         self.sizes: dict[Dim, None] = {}  # formulas that cannot be negative, in the order found
+        self.measured: set[Dim] = set()  # what Shape has returned
         self.fed = set(index.feeds)
         self._known: dict[tuple[Any, ...], list[Fact]] = {}
 
@@ -181,7 +182,7 @@ class Walker:
             result, sound = [], False
             conflict = Conflict(node, str(error), error.details, self.certain, self.reachable)
             self.facts.conflicts.append(conflict)
-        except (UnprovenError, TooComplexError, *_MALFORMED):
+        except (UnprovenError, TooComplexError, *MALFORMED):
             result = []
         outputs = [result] if isinstance(result, Fact) else result
         outputs += [UNKNOWN] * (len(dtypes) - len(outputs))
@@ -192,6 +193,8 @@ class Walker:
 
     def _bounded(self, fact: Fact, node: Node | None) -> Fact:
         """The fact within our limits, and with elements that its type can hold."""
+        if type(fact.dtype) is not int or fact.dtype not in NAMES:
+            fact = fact._replace(dtype=0)
         shape, value = fact.shape, fact.value
         if shape is None or len(shape) > limits.RANK:
             return fact._replace(shape=None, value=None)

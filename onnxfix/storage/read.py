@@ -14,6 +14,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxfix import limits
 from onnxfix.errors import ModelError
+from onnxfix.graph.tensors import is_external
 from onnxfix.storage import wire
 from onnxfix.storage.external import hold_external_data
 from onnxfix.storage.lookalikes import explain_unreadable
@@ -138,7 +139,8 @@ class _Stripper:
         stub = TensorProto.FromString(b"".join(kept))
         size = sum(stop - begin for _, begin, _, stop in runs)
         small = size <= (LARGE_INT64 if stub.data_type == TensorProto.INT64 else LARGE)
-        if small or len(runs) > 1 or stub.data_location == TensorProto.EXTERNAL:
+        # The checker takes no stub for strings, and is to see a tensor that has two payloads.
+        if small or len(runs) > 1 or is_external(stub) or stub.data_type == TensorProto.STRING:
             return self.read(start, end - start)
         number, begin, payload, stop = runs[0]
         held = Held([*taken, (number, Range(self.source, begin, stop - begin))])

@@ -21,7 +21,7 @@ REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceM
     ReduceProd ReduceSum ReduceSumSquare"""
 _SAME_SHAPE = """CumProd CumSum Hardmax InstanceNormalization GroupNormalization LogSoftmax
     LpNormalization LRN MeanVarianceNormalization PRelu ReverseSequence Scatter ScatterElements
-    ScatterND Softmax Trilu"""
+    RotaryEmbedding ScatterND Softmax TensorScatter Trilu"""
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 
 

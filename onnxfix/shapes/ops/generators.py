@@ -19,6 +19,7 @@ def shape_of(call: Call) -> Fact:
         return Fact((call.fresh(),))
     dims = x.shape[call.get("start", 0) : call.get("end")]  # Python clamps as the spec does
     call.note_sizes(*dims)
+    call.walker.measured.update(dims)
     return Fact((len(dims),), dims)
 
 

@@ -67,6 +67,7 @@ def slice_(call: Call) -> Fact:
 
 
 def _slice_length(call: Call, length: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
+    call.note_sizes(length)
     first, last = _position(call, length, start), _position(call, length, end)
     if first is None or last is None or not step:
         return None
@@ -80,7 +81,8 @@ def _slice_length(call: Call, length: Dim, start: Dim, end: Dim, step: int) -> D
     elif first == 0 and call.is_size(last):
         span = minimum(last, length)
     else:
-        span = maximum(minimum(last - first, length - first), 0)
+        span = minimum(last - first, length - first)
+        span = span if call.is_size(span) else maximum(span, 0)
     return ceildiv(span, abs(step))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxfix import limits
-from onnxfix.shapes.algebra import ceildiv, exact_quotient, floordiv
+from onnxfix.shapes.algebra import ceildiv, exact_quotient, floordiv, minimum
 from onnxfix.shapes.call import Call, ConflictError, UnprovenError, plainest, replaced, rule
 from onnxfix.shapes.expr import Dim, Expr, product
 from onnxfix.shapes.facts import Fact
@@ -20,6 +20,11 @@ def reshape(call: Call) -> Fact:
             dim = None if x.shape is None else x.shape[axis]
         elif dim is not None and dim != -1 and not call.is_size(dim):
             dim = None  # it may turn out to be -1
+        elif (
+            copies_zero and -1 in target and isinstance(dim, Expr) and _may_round_to_zero(call, dim)
+        ):
+            copied = x.dim(axis)
+            dim = dim if copied is None else dim + copied * (1 - minimum(dim, 1))
         dims.append(dim)
     open_axes = [axis for axis, dim in enumerate(dims) if dim is None or dim == -1]
     if x.shape is not None and len(open_axes) <= 1:
@@ -29,6 +34,13 @@ def reshape(call: Call) -> Fact:
     else:
         dims = [None if dim == -1 else dim for dim in dims]
     return Fact(tuple(call.or_fresh(dim, 1) for dim in dims), x.value)
+
+
+def _may_round_to_zero(call: Call, dim: Expr) -> bool:
+    """As n // 2 does at 1. A size that is 0 only where a tensor is empty is taken as it stands."""
+    if dim.lo > 0 or "//" not in dim.text or dim in call.walker.measured or call.x.shape is None:
+        return False
+    return exact_quotient(product(call.x.shape), dim) is None
 
 
 def _rest(call: Call, source: list[Dim], target: list[Dim], is_open: bool) -> Dim | None:

@@ -44,7 +44,7 @@ def gemm(call: Call) -> Fact:
 
 @rule("Einsum")
 def einsum(call: Call) -> Fact:
-    left, arrow, right = call.get("equation").decode().replace(" ", "").partition("->")
+    left, arrow, right = call.get("equation", b"").decode().replace(" ", "").partition("->")
     sizes: dict[str, Dim] = {}
     middles: list[Shape] = []
     for position, term in enumerate(left.split(",")):
@@ -215,6 +215,21 @@ def recurrent(call: Call) -> list[Fact]:
     else:
         shapes = [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
     return [Fact(shape, None, call.x.dtype if call.node.domain else 0) for shape in shapes]
+
+
+@rule("Attention")
+def attention(call: Call) -> list[Fact]:
+    def by_heads(position: int, attribute: str) -> Shape:
+        shape, heads = call.shape(position), call.get(attribute)
+        return shape if len(shape) == 4 else (shape[0], heads, shape[1], floordiv(shape[2], heads))
+
+    batch, heads, steps, _ = by_heads(0, "q_num_heads")
+    key, value = by_heads(1, "kv_num_heads"), by_heads(2, "kv_num_heads")
+    total = key[2] + (call.shape(4)[2] if call.given(4) else 0)
+    packed = len(call.shape()) == 3
+    result = (batch, steps, heads * value[3]) if packed else (batch, heads, steps, value[3])
+    present = [(batch, key[1], total, part[3]) for part in (key, value)]
+    return [Fact(shape) for shape in (result, *present, (batch, heads, steps, total))]
 
 
 @rule("STFT")

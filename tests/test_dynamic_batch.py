@@ -1,0 +1,89 @@
+"""`--dynamic-batch`: each row of a batch equals the original's result on that row."""
+
+import numpy as np
+import pytest
+from judges import assert_same, assert_valid, build, data, false_claims, run
+from onnx import numpy_helper
+
+import onnxfix
+
+
+def model_of(nodes, shape="1,4,6", **constants):
+    model = build(f"g (float[{shape}] x) => (float[] y) {{ {nodes} }}", 18)
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(value), name))
+    return model
+
+
+FOLLOWED = {
+    "flatten": model_of("y = Reshape(x, s)", s=[1, -1]),
+    "heads are merged": model_of(
+        """a = Reshape(x, s)  b = Transpose<perm=[0,2,1,3]>(a)  c = Reshape(b, m)
+        t = Transpose<perm=[0,2,1]>(c)  d = MatMul(c, t)  e = Add(d, mask)  f = Softmax(e)  y = Reshape(f, o)""",
+        s=[1, 4, 2, 3], m=[2, 4, 3], o=[1, 2, 4, 4], mask=data(2, 4, 4),
+    ),
+    "moved and merged with the sequence": model_of(
+        """a = Transpose<perm=[1,0,2]>(x)  h = Reshape(a, heads)  b = Softmax<axis=0>(h)  c = Reshape(b, s)
+        d = Gemm(c, w)  e = Reshape(d, t)  y = Transpose<perm=[1,0,2]>(e)""",
+        heads=[4, 2, 3], s=[4, 6], t=[4, 1, 5], w=data(6, 5),
+    ),
+    "class token": model_of("a = Concat<axis=1>(token, x)  y = Add(a, position)", token=data(1, 1, 6), position=data(1, 5, 6)),
+    "resize": model_of('y = Resize(x, "", "", s)', s=[1, 4, 12]),
+    "expand": model_of("a = Reshape(x, m)  b = Expand(a, s)  y = Reshape(b, o)", m=[4, 1, 6], s=[4, 3, 6], o=[1, -1]),
+    "shared constant": model_of("a = Reshape(x, s)  b = Reshape(w, s)  y = Add(a, b)", s=[1, 24], w=data(24)),
+    "recurrent state": model_of(
+        'a = Transpose<perm=[1,0,2]>(x)  "", h = GRU<hidden_size=2>(a, w, r, "", "", h0)  y = Reshape(h, s)',
+        w=data(1, 6, 6), r=data(1, 6, 2), h0=data(1, 1, 2), s=[1, 2],
+    ),
+    "dynamic length": model_of(
+        "n = Shape<start=1, end=2>(x)  s = Concat<axis=0>(one, n, rest)  a = Reshape(x, s)  y = Reshape(a, t)",
+        "1,L,6", one=[1], rest=[2, -1], t=[1, -1, 6],
+    ),
+    "indices into row 0": model_of("y = GatherND(x, i)", i=[[[0, 3], [0, 1]]]),
+    "batch from Shape": model_of("s = Shape(x)  z = ConstantOfShape(s)  a = Concat<axis=1>(x, z)  y = Flatten(a)"),
+    "declared dynamic, but not so": model_of("y = Reshape(x, s)", "N,4,6", s=[1, 24]),
+    "exported at 2": model_of("t = Expand(token, e)  a = Concat<axis=1>(t, x)  y = Reshape(a, s)", "2,4,6", token=data(1, 6), e=[2, 1, 6], s=[2, 30]),
+}  # fmt: skip
+REFUSED = {
+    "ReduceMean": model_of("y = ReduceMean(x, axes)", axes=[0]),
+    "Softmax": model_of("y = Softmax<axis=0>(x)"),
+    "Gather": model_of("y = Gather(x, i)", i=0),
+    "Concat": model_of("y = Concat<axis=0>(x, x)"),
+    "Squeeze": model_of("y = Squeeze(x)"),
+    "Div": model_of("n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)"),
+    "MatMul": model_of("a = Flatten(x)  t = Transpose(a)  y = MatMul(a, t)"),
+    "acme.Op": model_of("y = acme.Op(x)"),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_rows_match(name):
+    model, step = FOLLOWED[name], 2 if name == "exported at 2" else 1
+    result = onnxfix.fix(model, dynamic_batch=True)
+    assert result.ok, result.findings
+    assert_valid(result.model)
+    for batch in (1, 3, 17):
+        x = data(batch * step, 4, 6)
+        rows = [run(model, {"x": x[at : at + step]})[0] for at in range(0, len(x), step)]
+        assert_same(run(result.model, {"x": x}, optimize=True), [np.concatenate(rows)], 1e-5)
+        assert false_claims(result.model, [{"x": x}]) == []
+    assert onnxfix.fix(result.model, dynamic_batch=True).status == "clean"
+
+
+@pytest.mark.parametrize("op", REFUSED)
+def test_a_node_that_mixes_rows_is_named(op):
+    with pytest.raises(onnxfix.UsageError, match=f"through {op} -> 'y'"):
+        onnxfix.fix(REFUSED[op], dynamic_batch=True)
+
+
+def test_input_shape_says_where_the_batch_is():
+    text = """g (float[1,4] x, float[2,1,4] state, float[3] gain) => (float[2,1,4] y) <int64[3] s = {2,1,4}> {
+        g = ReduceMax<keepdims=0>(gain)  a = Add(state, x)  b = Mul(a, g)  y = Reshape(b, s) }"""
+    with pytest.raises(onnxfix.UsageError, match="--input-shape"):
+        onnxfix.fix(build(text), dynamic_batch=True)
+    shapes = {"state": [2, "B", 4], "gain": [3]}
+    result = onnxfix.fix(build(text), dynamic_batch=True, input_shapes=shapes, verify=True)
+    assert result.verification.status == "passed"
+    assert run(result.model, {"x": data(5, 4), "state": data(2, 5, 4), "gain": data(3)})[
+        0
+    ].shape == (2, 5, 4)
