@@ -205,7 +205,7 @@ class Mirror:
             node.name, node.domain = proto.name, proto.domain or None
         for tensors, names in ((node.inputs, proto.input[:]), (node.outputs, proto.output[:])):
             if len(tensors) != len(names) or any(
-                n and t is not visible[n] or t.name != n
+                (n and t is not visible[n]) or t.name != n
                 for t, n in zip(tensors, names, strict=True)
             ):
                 tensors.clear()

@@ -16,6 +16,7 @@ class Target:
     constant_split: bool = False  # and as a constant
     no_empty_chunk: bool = False
     plain_dim_names: bool = False
+    no_narrow_sizes: bool = False  # it loses track of a size that is cast to int32
     static_inputs: bool = False
     static_outputs: bool = False
     inline_if: bool = False
@@ -26,7 +27,12 @@ TARGETS = {
     for target in (
         Target("openvino", split_sizes=True),
         Target(
-            "tract", split_sizes=True, constant_split=True, plain_dim_names=True, inline_if=True
+            "tract",
+            split_sizes=True,
+            constant_split=True,
+            plain_dim_names=True,
+            no_narrow_sizes=True,
+            inline_if=True,
         ),
         Target(
             "qnn",

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from judges import assert_valid, build, data, declared_dims, false_claims, run
-
 from onnx import numpy_helper
 
 import onnxfix

@@ -76,7 +76,15 @@ def decorate(model):
         message.MergeFromString(UNKNOWN_FIELD)
     for body in (*graphs(model.graph), *model.functions):
         for node in body.node:
-            if node.op_type not in ("If", "Shape", "Equal", "Constant", "Identity"):
+            if node.op_type not in (
+                "If",
+                "Shape",
+                "Equal",
+                "Constant",
+                "Identity",
+                "Cast",
+                "Concat",
+            ):
                 node.doc_string = "keep this"
                 node.MergeFromString(UNKNOWN_FIELD)
     return model

@@ -78,7 +78,9 @@ def test_an_original_that_cannot_load_is_inconclusive(onnxfix_command, tmp_path)
 
 
 def test_inputs_that_only_the_user_can_give(tmp_path):
-    model = build("g (float[-1] x, int64[2] s) => (float[?,?] y) <int64 k = {99}> { t = Add(s, k)  y = Reshape(x, t) }")
+    model = build(
+        "g (float[-1] x, int64[2] s) => (float[?,?] y) <int64 k = {99}> { t = Add(s, k)  y = Reshape(x, t) }"
+    )
     outcome = verification(model)
     assert (outcome.status, "--inputs" in outcome.message) == ("inconclusive", True)
     np.savez(tmp_path / "a.npz", x=data(6), s=[-97, -96])

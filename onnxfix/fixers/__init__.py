@@ -51,6 +51,7 @@ RULES = {
         dynamic_batch.dynamic_batch,
         dynamic_batch.hard_coded_batch,
         target.dim_name,
+        target.reshape_target,
         split.split_style,
         split.empty_chunk,
         initializers.external_constant,

@@ -1,7 +1,7 @@
 """How dynamic dims are spelled."""
 
 import re
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from onnxfix.findings import Severity, shape_text
 from onnxfix.fixers.input_shapes import redeclare
@@ -11,8 +11,10 @@ from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim, plain
 from onnxfix.shapes.symbols import is_placeholder
 
-# The names that tf2onnx, onnx's inference, PyTorch, Paddle and onnx-ir make up.
-_INVENTED = re.compile(r"unk__\d+|.+_dim_\d+|(p2o\.)?DynamicDimension\.\d+|_d\d+", re.DOTALL)
+# The names that tf2onnx, onnx, onnxruntime, PyTorch, Paddle and onnx-ir make up.
+_INVENTED = re.compile(
+    r"unk__\d+|.+(_dim_|_o\d+__d)\d+|(p2o\.)?DynamicDimension\.\d+|_d\d+", re.DOTALL
+)
 
 
 @lru_cache(maxsize=4096)
@@ -84,12 +86,13 @@ def dynamic_dim(context: Context) -> Faults:
     former = {dim for kind in context.original_inputs.values() for dim in kind.dims or ()} - bound
     wants_numbers = context.options.reshapes_inputs or context.target.static_outputs
 
-    @lru_cache(maxsize=None)
+    @cache
     def says_nothing(dim: DeclaredDim) -> bool:
         if not isinstance(dim, str) or dim in bound:
             return dim is None or is_misspelled(dim)
-        unreadable = context.target.plain_dim_names and identifier(dim) != dim
-        return dim in former or unreadable or is_misspelled(dim) or bool(_INVENTED.fullmatch(dim))
+        # tract takes any other name for a new symbol, and fails to unify it with its own formula.
+        unwanted = context.target.plain_dim_names or dim in former
+        return unwanted or is_misspelled(dim) or bool(_INVENTED.fullmatch(dim))
 
     for claim in context.claims:
         old = claim.declared.dims

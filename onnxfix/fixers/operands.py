@@ -33,9 +33,9 @@ def _index_positions(schema: Schema) -> list[int]:
     return [
         position
         for position, formal in enumerate(schema.inputs)
-        if INT64 in formal.dtypes
+        if (INT64 in formal.dtypes
         and len(formal.dtypes) <= 2
-        and formal.dtypes <= INTEGERS.keys()
+        and formal.dtypes <= INTEGERS.keys())
         or (formal.dtypes == {FLOAT} and formal.name == "scales")
     ]
 

@@ -7,11 +7,12 @@ import onnx
 from onnxfix.fixers.dims import identifier, unused_dim_names
 from onnxfix.fixers.header import set_ir_version
 from onnxfix.fixers.input_shapes import change_dims
+from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.ir_version import needed_ir_version
-from onnxfix.graph.patch import Patch
+from onnxfix.graph.patch import Patch, vector
 from onnxfix.opsets.split import Split
 from onnxfix.rules import Context, Fault, Faults, rule
-from onnxfix.shapes.expr import Dim, symbols
+from onnxfix.shapes.expr import Dim, Expr, symbols
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, named
 
 
@@ -38,7 +39,8 @@ def dim_name(context: Context) -> Faults:
     """An input's dim has a name that the target cannot read.
 
     tract reads names as formulas. For it, each name that is not an identifier becomes one, so code
-    that binds the old name must use the new one. Formulas elsewhere are dropped.
+    that binds the old name must use the new one. Elsewhere, only numbers and the inputs'
+    names stay.
     """
     if not context.target.plain_dim_names:
         return
@@ -50,6 +52,40 @@ def dim_name(context: Context) -> Faults:
         ):
             new = names.fresh(identifier(name))
             yield Fault(f"dim '{name}'", f"rename it to '{new}'", partial(change_dims, {name: new}))
+
+
+@rule("reshape-target", "warning", "facts", requested=True)
+def reshape_target(context: Context) -> Faults:
+    """The shape for a Reshape or Expand is computed in a way that the target cannot follow.
+
+    Paddle and TensorFlow exports pass sizes through int32, after which tract reports "shape input
+    is variable". For tract, such a shape becomes a constant where it is proven, with 0, 1 or -1
+    for its dynamic sizes.
+    """
+    if not context.target.no_narrow_sizes:
+        return
+    facts, narrowed = context.facts, set[str]()
+    for node in context.index.nodes():
+        is_narrow = node.op == "Cast" and node.get("to") != INT64
+        if node.op not in ("Shape", "Size") and (is_narrow or not narrowed.isdisjoint(node.inputs)):
+            narrowed.update(node.outputs)
+        if (
+            node.op not in ("Reshape", "Expand")
+            or node.input(1) not in narrowed
+            or node.get("allowzero")
+        ):
+            continue
+        x, values = facts.input(node), facts.input(node, 1).value
+        if values is None or None in values or not any(isinstance(v, Expr) for v in values):
+            continue
+        keep, offset = (0, 0) if node.op == "Reshape" else (1, len(values))
+        target = [
+            dim if type(dim) is int else keep if dim == x.dim(axis - offset) else -1
+            for axis, dim in enumerate(values)
+        ]
+        if target.count(-1) <= (node.op == "Reshape"):
+            patch = Patch(node).set_input(1, vector(target))
+            yield Fault(node, f"its computed target always means {target}; store that", patch)
 
 
 @rule("dynamic-size", "error", requested=True)

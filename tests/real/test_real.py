@@ -8,7 +8,15 @@ import onnx
 import pytest
 import shapes
 import zoo
-from judges import assert_same, assert_valid, command, false_claims, run, session, without_annotations
+from judges import (
+    assert_same,
+    assert_valid,
+    command,
+    false_claims,
+    run,
+    session,
+    without_annotations,
+)
 
 import onnxfix
 
@@ -56,7 +64,9 @@ def test_injected_faults(name):
 @pytest.mark.parametrize("name", zoo.ZOO)
 def test_verify(name, tmp_path):
     inputs = [] if name in TAKE_GENERATED_INPUTS else zoo.feeds(name)
-    outcome = onnxfix.fix_file(zoo.model(name), tmp_path / "m.onnx", verify=True, inputs=inputs).verification
+    outcome = onnxfix.fix_file(
+        zoo.model(name), tmp_path / "m.onnx", verify=True, inputs=inputs
+    ).verification
     assert outcome.status == "passed", outcome.message
 
 
@@ -89,7 +99,15 @@ def test_dynamic_batch(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "opset"),
-    [("distilgpt2", 17), ("minilm", 21), ("ppocr-cls", 18), ("nudenet", 12), ("silero", 13), ("magika", 19), ("piper", 20)],
+    [
+        ("distilgpt2", 17),
+        ("minilm", 21),
+        ("ppocr-cls", 18),
+        ("nudenet", 12),
+        ("silero", 13),
+        ("magika", 19),
+        ("piper", 20),
+    ],
 )
 def test_opset(name, opset, tmp_path):
     assert onnxfix.fix_file(zoo.model(name), tmp_path / "m.onnx", opset=opset).ok
@@ -100,7 +118,11 @@ def test_opset(name, opset, tmp_path):
 def test_distilgpt2_splits_go_to_sizes_and_back(tmp_path):
     def splits(path):
         nodes = onnx.load(path, load_external_data=False).graph.node
-        return [(len(n.input), sorted(a.name for a in n.attribute)) for n in nodes if n.op_type == "Split"]
+        return [
+            (len(n.input), sorted(a.name for a in n.attribute))
+            for n in nodes
+            if n.op_type == "Split"
+        ]
 
     onnxfix.fix_file(zoo.model("distilgpt2"), tmp_path / "sizes.onnx")
     onnxfix.fix_file(tmp_path / "sizes.onnx", tmp_path / "back.onnx", split="num-outputs")
@@ -119,7 +141,9 @@ def test_ddddocr_no_longer_warns(tmp_path, capfd):
 def test_a_proto_above_2_gb():
     model = onnx.load(zoo.model("ppocr-cls"))
     for number in range(3):
-        model.graph.initializer.add(name=f"big{number}", data_type=2, dims=[800 << 20], raw_data=bytes(800 << 20))
+        model.graph.initializer.add(
+            name=f"big{number}", data_type=2, dims=[800 << 20], raw_data=bytes(800 << 20)
+        )
     assert onnxfix.fix(model).status == onnxfix.fix(model, inplace=True).status == "fixed"
     del model.graph.initializer[-3:]
     assert_same(run(model, zoo.feeds("ppocr-cls")[0]), original_outputs("ppocr-cls")[0])

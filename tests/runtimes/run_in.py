@@ -9,6 +9,8 @@ import sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino.tools.ovc"] = None  # its import starts OpenVINO's telemetry
 
+os.environ["RUST_BACKTRACE"] = "0"
+
 import numpy as np
 
 

@@ -17,7 +17,10 @@ OLD_PYTHON = Path(__file__).parents[2] / ".venv-ort117" / "bin" / "python"
 def split(length, count, used=None):
     names = [f"y{at}" for at in range(count)]
     results = ", ".join(f"float[2,?] {name}" for name in names[:used])
-    return build(f"g (float[2,{length}] x) => ({results}) {{ {', '.join(names)} = Split<axis=1, num_outputs={count}>(x) }}", 18)
+    return build(
+        f"g (float[2,{length}] x) => ({results}) {{ {', '.join(names)} = Split<axis=1, num_outputs={count}>(x) }}",
+        18,
+    )
 
 
 def relu(dims, opset=17, ir=8):
@@ -51,7 +54,9 @@ def problem(target, model, folder, expected):
     """None if the runtime gives the expected outputs."""
     runtime, _, old = target.partition("==")
     line = [OLD_PYTHON if old else sys.executable, Path(__file__).with_name("run_in.py"), runtime]
-    done = subprocess.run([*line, model, "inputs.npz", "outputs.npz"], capture_output=True, text=True, cwd=folder)
+    done = subprocess.run(
+        [*line, model, "inputs.npz", "outputs.npz"], capture_output=True, text=True, cwd=folder
+    )
     if done.returncode:
         return done.stderr[-900:] or "it crashed"
     try:
