@@ -66,20 +66,16 @@ def main():
         row("default, in seconds", *(f"{column['default']:.3f}" for column in columns))
         for label in list(columns[0])[1:]:
             row(label, *(f"{column[label] / column['default']:.1f}" for column in columns))
-        small = Path(folder, "small")
+        small, content = Path(folder, "small"), model("40nodes").read_bytes()
         small.mkdir()
         for number in range(300):
-            (small / f"{number}.onnx").write_bytes(
-                model("40nodes").read_bytes() if not number else (small / "0.onnx").read_bytes()
-            )
-        print(f"\nimport onnx: {measure(IMPORT)[0]:.2f} s")
-        print(
-            f"300 models of 40 nodes: {measure([BIN / 'onnxfix', '--out-dir', Path(folder, 'out'), small])[0]:.2f} s"
-        )
+            (small / f"{number}.onnx").write_bytes(content)
+        lines = {"import onnx": IMPORT}
+        lines["300 models of 40 nodes"] = [BIN / "onnxfix", "--out-dir", small / "out", small]
         for name in ("20000nodes", "200000nodes"):
-            print(
-                f"{name}: {measure([BIN / 'onnxfix', model(name), Path(folder, 'o.onnx')])[0]:.2f} s"
-            )
+            lines[name] = [BIN / "onnxfix", model(name), Path(folder, "out.onnx")]
+        for label, line in lines.items():
+            print(f"{label}: {measure(line)[0]:.2f} s")
 
 
 if __name__ == "__main__":

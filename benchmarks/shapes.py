@@ -1,8 +1,8 @@
 """Shape engines against the shapes that onnxruntime really produces, on the real models.
 
 Every engine gets the same model: without value_info and output shapes, and with a distinct
-identifier for each dynamic input dim. A tensor is exact if each of its dims is a number or a formula
-over those identifiers, and is right at both input sizes.
+identifier for each dynamic input dim. A tensor is exact if each of its dims is a number or a
+formula over those identifiers, and is right at both input sizes.
 """
 
 import logging

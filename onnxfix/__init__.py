@@ -1,4 +1,4 @@
-"""Repair ONNX models so that runtimes and compilers accept them, without changing what they compute."""
+"""Repair ONNX models so that runtimes accept them, without changing what they compute."""
 
 from onnxfix.api import check, check_inputs, fix, fix_file, fix_many
 from onnxfix.errors import ModelError, OnnxFixError, UsageError, WriteError

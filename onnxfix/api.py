@@ -52,10 +52,10 @@ def fix(
     if isinstance(model, ModelProto):
         return run_proto(model, options, inplace)  # type: ignore[return-value]
     mirror = _mirror(model, options)
-    result = run_proto(mirror.model, options, inplace=True)
+    result: Result[Any] = run_proto(mirror.model, options, inplace=True)
     if any(finding.fixed for finding in result.findings):
         mirror.carry_back()
-    return replace(result, model=model)  # type: ignore[arg-type,return-value]
+    return replace(result, model=model)
 
 
 def fix_file(

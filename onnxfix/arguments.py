@@ -44,7 +44,8 @@ Texts = list[str] | None
 
 @app.command(
     no_args_is_help=True,
-    epilog="Exit 0: no error remains. 1: an error remains, or verification failed. 2: nothing could be written.",
+    epilog="Exit 0: no error remains. 1: an error remains, or verification failed."
+    " 2: bad usage, unusable input or a failed write.",
 )
 def onnxfix(
     paths: Annotated[
@@ -121,7 +122,7 @@ def onnxfix(
     explain: Annotated[str | None, _report("--explain", "Explain a rule.", metavar="R")] = None,
     version: Annotated[bool, _report("--version", "Show the version.")] = False,
 ) -> None:
-    """Repair ONNX models so that runtimes and compilers accept them, without changing what they compute."""
+    """Repair ONNX models so that runtimes accept them, without changing what they compute."""
     console = Console(style.value, quiet, verbose, verify)
     try:
         if version or list_rules or explain is not None:

@@ -56,10 +56,10 @@ def run_proto(model: ModelProto, options: Options, inplace: bool) -> Result[Mode
             pair = _store(model, Path(folder, "a.onnx")), _store(repaired, Path(folder, "b.onnx"))
             result = replace(result, verification=_verify(*pair, context, samples))
         if result.status == "failed":
-            return replace(_unkept(result), model=model)  # type: ignore[arg-type,return-value]
+            return replace(_unkept(result), model=model)
         if inplace:
             model.CopyFrom(repaired)
-    return replace(result, model=model if inplace else repaired)  # type: ignore[arg-type,return-value]
+    return replace(result, model=model if inplace else repaired)
 
 
 def check_proto(model: ModelProto, options: Options) -> Result[None]:
@@ -69,7 +69,7 @@ def check_proto(model: ModelProto, options: Options) -> Result[None]:
     return _unkept(_repair(weights.weightless(model), weights, options)[0])
 
 
-def _unkept(result: Result[Any]) -> Result[None]:
+def _unkept(result: Result[Any]) -> Result[Any]:
     return replace(
         result, model=None, findings=as_unrepaired(result.findings), checked=True, interface=[]
     )
@@ -77,7 +77,7 @@ def _unkept(result: Result[Any]) -> Result[None]:
 
 def _repair(
     model: ModelProto, weights: Weights, options: Options
-) -> tuple[Result[None], Context, list[Feeds]]:
+) -> tuple[Result[Any], Context, list[Feeds]]:
     if not model.HasField("graph"):
         raise ModelError("the model has no graph")
     samples = list(map(load_sample, options.inputs))

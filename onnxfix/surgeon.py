@@ -140,12 +140,10 @@ class Mirror:
     def carry_back(self) -> None:
         if self.graph.ir_version is not None or self.model.ir_version != onnx.IR_VERSION:
             self.graph.ir_version = self.model.ir_version
-        roots = [(self.model, self.model.graph), *((f, f) for f in self.model.functions)]
-        for importer, body in roots:
+        roots: list[tuple[Any, Any]] = [(self.model, self.model.graph)]
+        for importer, body in roots + [(function, function) for function in self.model.functions]:
             graph = self._sync_body(body, {})
-            graph.import_domains = list(
-                type(importer)(opset_import=importer.opset_import).opset_import
-            )
+            graph.import_domains = importer.opset_import[:]
             opset = next((e.version for e in importer.opset_import if not e.domain), graph.opset)
             for each in (graph, *graph.subgraphs(recursive=True)):
                 each.opset = opset

@@ -63,7 +63,7 @@ def feeds_for(model, size):
         shape = [dim if isinstance(dim, int) else size for dim in dims_of(entry)]
         dtype = helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)
         feeds[entry.name] = (
-            np.full(shape, size % 2, bool) if dtype == bool else data(*shape).astype(dtype)
+            np.full(shape, size % 2, bool) if dtype.kind == "b" else data(*shape).astype(dtype)
         )
     return feeds
 

@@ -206,9 +206,10 @@ def test_weights_move_out_at_the_size_limit(monkeypatch, onnxfix_command, tmp_pa
 def test_permissions(tmp_path):
     save(tmp_path / "in.onnx", data="w.bin")
     assert command("in.onnx", "out.onnx", cwd=tmp_path, umask=0o027).returncode == 0
-    modes = lambda: [
-        stat.S_IMODE(os.stat(tmp_path / n).st_mode) for n in ("out.onnx", "out.onnx.data")
-    ]  # noqa: E731
+
+    def modes():
+        return [stat.S_IMODE(os.stat(tmp_path / n).st_mode) for n in ("out.onnx", "out.onnx.data")]
+
     assert modes() == [0o640, 0o640]
     (tmp_path / "out.onnx").chmod(0o600)
     onnxfix.fix_file(tmp_path / "in.onnx", tmp_path / "out.onnx")

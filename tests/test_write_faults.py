@@ -35,16 +35,19 @@ def prepare(folder, scene):
 def fail_at(patch, moment, fail):
     """Call `fail` once, at that moment: each step has one before it and one after."""
     clock = itertools.count()
-    for owner, name in STEPS:
 
-        def step(*arguments, real=getattr(owner, name)):
+    def guarded(real):
+        def step(*arguments):
             if next(clock) == moment:
                 fail()
             real(*arguments)
             if next(clock) == moment:
                 fail()
 
-        patch.setattr(owner, name, step)
+        return step
+
+    for owner, name in STEPS:
+        patch.setattr(owner, name, guarded(getattr(owner, name)))
 
 
 @pytest.mark.parametrize("scene", SCENES)

@@ -37,7 +37,8 @@ class Follower:
             ]
             if len(axes) > 1:
                 raise LostError(f"input '{name}', which has it on several axes")
-            self.places.update({name: Place(axis, 1) for axis in axes})
+            if axes:
+                self.places[name] = Place(axes[0], 1)
         nodes, position = self.main.nodes, 0
         failure = -1, ""
         for _ in range(_STEPS_PER_NODE * (len(nodes) + 16)):

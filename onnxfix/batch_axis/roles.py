@@ -11,14 +11,15 @@ BROADCASTS = {*BROADCASTING.split(), "PRelu", "MatMul", "MatMulInteger"}
 _ANY_AXIS = BROADCASTS | {
     *UNARY.split(),
     *REDUCTIONS.split(),
-    *"""ArgMax ArgMin Cast CastLike Clip Concat DequantizeLinear Dropout Einsum Expand Flatten Gather
-    Gemm Identity OneHot QuantizeLinear QLinearMatMul Reshape Resize Split Squeeze Tile Transpose
-    Unsqueeze Upsample RandomNormalLike RandomUniformLike Bernoulli""".split(),
+    *"""ArgMax ArgMin Cast CastLike Clip Concat DequantizeLinear Dropout Einsum Expand Flatten
+    Gather Gemm Identity OneHot QuantizeLinear QLinearMatMul Reshape Resize Split Squeeze Tile
+    Transpose Unsqueeze Upsample RandomNormalLike RandomUniformLike Bernoulli""".split(),
 }
 _FIRST_AXIS = set(
     """Attention AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace
     GatherND GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization
-    InstanceNormalization LRN LpPool MaxPool QLinearConv RotaryEmbedding SpaceToDepth STFT""".split()
+    InstanceNormalization LRN LpPool MaxPool QLinearConv RotaryEmbedding SpaceToDepth
+    STFT""".split()
 )
 _CONTRIB_FIRST_AXIS = set(
     """Attention BiasGelu EmbedLayerNormalization FastGelu FusedConv FusedMatMul Gelu MatMulNBits
@@ -55,7 +56,7 @@ def keeps_rows_apart(node: Node, inputs: list[Fact], position: int, axis: int) -
     if op in ("GatherElements", "ScatterElements"):
         return differs(node.get("axis", 0))
     if op in ("CumSum", "CumProd"):
-        return differs((inputs[1].ints or [None])[0])
+        return differs(inputs[1].first)
     if op == "Trilu":
         return before(-2)
     if op == "Slice":

@@ -106,7 +106,7 @@ def missing_shape(context: Context) -> Faults:
         if new != old:
             yield Fault(claim, f"declare it as {new}", partial(set_claim, claim, new))
         if new.dims is None and not new.wrap:
-            message = "it has no shape and its rank is not proven; runtimes accept that, onnx's checker does not"
+            message = "it has no shape and its rank is not proven; only onnx's checker minds"
             yield Fault(claim, message, severity="warning")
 
 

@@ -51,7 +51,9 @@ def float16_cast(context: Context) -> Faults:
     ties, inheriting = _ties(context)
     seen: set[Value] = set()
     for start in context.index.nodes("Cast"):
-        group = [value for name in start.outputs if (value := (start.scope, name)) not in seen]
+        group: list[Value] = [(start.scope, name) for name in start.outputs]
+        if not seen.isdisjoint(group):
+            continue
         seen.update(group)
         for value in group:
             group += [tied for tied in dict.fromkeys(ties[value]) if tied not in seen]

@@ -107,7 +107,7 @@ def _exported_batch_size(originals: dict[str, Declared], axes: dict[str, int]) -
             f"--dynamic-batch: the inputs disagree on the batch size ({listed}); give the shape of"
             " each input that has its batch elsewhere, or none, with --input-shape"
         )
-    return next(iter(sizes.values()), None)  # type: ignore[arg-type]
+    return next(iter(sizes.values()), None)
 
 
 def _follow(context: Context) -> list[Rewrite]:

@@ -16,7 +16,7 @@ _RANKS = {
     "Range": {0: 0, 1: 0, 2: 0},
     "Slice": {1: 1, 2: 1, 3: 1, 4: 1},
     "ConstantOfShape": {0: 1},
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Split", "Squeeze"), {1: 1}),
+    **{key: {1: 1} for key in ("Reshape", "Expand", "Tile", "TopK", "Split", "Squeeze")},
     **{f"Reduce{kind}": {1: 1} for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2")},
 }
 
@@ -33,9 +33,7 @@ def _index_positions(schema: Schema) -> list[int]:
     return [
         position
         for position, formal in enumerate(schema.inputs)
-        if (INT64 in formal.dtypes
-        and len(formal.dtypes) <= 2
-        and formal.dtypes <= INTEGERS.keys())
+        if (INT64 in formal.dtypes and len(formal.dtypes) <= 2 and formal.dtypes <= INTEGERS.keys())
         or (formal.dtypes == {FLOAT} and formal.name == "scales")
     ]
 
@@ -107,8 +105,8 @@ def index_rank(context: Context) -> Faults:
     """An input has the right values in the wrong rank.
 
     STFT's signal must be `[batch, length, 1]`, and PyTorch exports it without the last axis, which
-    onnxruntime accepts and the full checker does not. Range takes scalars, and TopK's k or a list of
-    axes must have rank 1. The input is reshaped; its values stay.
+    onnxruntime accepts and the full checker does not. Range takes scalars, and TopK's k or a list
+    of axes must have rank 1. The input is reshaped; its values stay.
     """
     facts = context.facts
     for node in context.index.nodes("STFT"):
@@ -116,7 +114,7 @@ def index_rank(context: Context) -> Faults:
             patch = Patch(node).set_input(0, New("Unsqueeze", node.inputs[0], vector([2])))
             yield Fault(node, f"its signal {facts.input(node)} lacks the last axis; add it", patch)
     for node in context.index.nodes(*_RANKS):
-        patch, steps = None, []
+        patch, steps = Patch(node), []
         for position, rank in _RANKS[node.op].items():
             if position >= len(node.inputs) or facts.input(node, position).shape != (1,) * (
                 1 - rank
@@ -129,8 +127,8 @@ def index_rank(context: Context) -> Faults:
                 if constant
                 else New("Reshape", name, vector(shape))
             )
-            patch = (patch or Patch(node)).set_input(position, operand)
+            patch.set_input(position, operand)
             steps.append(f"'{name}'")
-        if patch:
+        if steps:
             rank_text = "a scalar" if node.op == "Range" else "a list of one"
             yield Fault(node, f"make {rank_text} of {', '.join(steps)}", patch)

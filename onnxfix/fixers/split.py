@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from onnxfix.findings import Severity
 from onnxfix.fixers.nodes import way_out
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.patch import Patch
@@ -94,20 +95,20 @@ def _to_sizes(split: Split, computes: bool) -> Fault | None:
         return Fault(node, f"its computed sizes are always {split.sizes}; list them", patch, "note")
     counted = "num_outputs" in patch.attributes
     old = f"num_outputs={split.count}" if counted else f"{split.count} equal parts"
-    severity = "warning" if counted and not split.divides else "note"
+    severity: Severity = "warning" if counted and not split.divides else "note"
     if split.length is not None:
         sizes = split.by_rule(split.length)
         if sizes[-1] < 0 or not (counted or split.divides):
             return None
         split.set_sizes(sizes)
-        return Fault(node, f"{split.where}: {old} -> sizes {sizes}", patch, severity)  # type: ignore[arg-type]
+        return Fault(node, f"{split.where}: {old} -> sizes {sizes}", patch, severity)
     if not computes:
         return None
     try:
         split.compute_sizes()
     except MisfitError as error:
         return Fault(node, f"it stays: in opset {node.version}, {error}", severity="note")
-    return Fault(node, f"{split.where}: {old} -> sizes computed in the graph", patch, severity)  # type: ignore[arg-type]
+    return Fault(node, f"{split.where}: {old} -> sizes computed in the graph", patch, severity)
 
 
 def _to_num_outputs(split: Split) -> Fault | None:

@@ -108,10 +108,8 @@ def dynamic_size(context: Context) -> Faults:
             causes = [
                 f"axis {axis} {_cause(context, claim.proven_dims()[axis])}" for axis in open_axes
             ]
-            yield Fault(
-                claim,
-                f"{target.name} needs its size, but {'; '.join(causes) or 'its rank is not proven'}",
-            )
+            cause = "; ".join(causes) or "its rank is not proven"
+            yield Fault(claim, f"{target.name} needs its size, but {cause}")
     for node in context.index.nodes("Split") if target.constant_split else ():
         split = Split.of(Patch(node), context.facts)
         if (

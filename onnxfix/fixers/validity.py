@@ -3,6 +3,7 @@
 import onnx
 
 from onnxfix.errors import UsageError
+from onnxfix.findings import Severity
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.rules import Context, Fault, Faults, rule
 
@@ -25,8 +26,8 @@ def contradiction(context: Context) -> Faults:
             )
         if conflict.reachable and location not in reported:
             reported.add(location)
-            severity = None if conflict.certain or context.refusal else "warning"
-            yield Fault(location, conflict.message, severity=severity, details=conflict.details)  # type: ignore[arg-type]
+            severity: Severity = "error" if conflict.certain or context.refusal else "warning"
+            yield Fault(location, conflict.message, severity=severity, details=conflict.details)
     for node in dict.fromkeys(facts.mixed_types):
         if (
             str(node) not in reported

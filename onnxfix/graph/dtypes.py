@@ -5,12 +5,10 @@ import re
 import numpy as np
 from onnx import TensorProto
 
-FLOAT, INT32, INT64, BOOL = (
-    TensorProto.FLOAT,
-    TensorProto.INT32,
-    TensorProto.INT64,
-    TensorProto.BOOL,
-)
+FLOAT: int = TensorProto.FLOAT
+INT32: int = TensorProto.INT32
+INT64: int = TensorProto.INT64
+BOOL: int = TensorProto.BOOL
 
 NAMES: dict[int, str] = {number: name.lower() for name, number in TensorProto.DataType.items()}
 _NUMBERS = {name: number for number, name in NAMES.items()}
@@ -18,8 +16,8 @@ _NUMBERS = {name: number for number, name in NAMES.items()}
 # The types whose values we compute with.
 NUMPY = {
     _NUMBERS[name]: np.dtype({"float": "float32"}.get(name, name)).newbyteorder("<")
-    for name in ("float", "double", "float16", "bool")
-    + tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+    for name in _NUMBERS
+    if re.fullmatch(r"float|double|float16|bool|u?int(8|16|32|64)", name)
 }
 INTEGERS = {
     number: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

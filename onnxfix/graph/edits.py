@@ -32,7 +32,7 @@ class Names:
 
 
 def arrange(field: Any, wanted: list[Any]) -> None:
-    """Keep only these items of a repeated field, in this order. It copies none: they may be huge."""
+    """Keep only these items of a repeated field, in this order, without copying any."""
     position = {id(item): at for at, item in enumerate(wanted)}
     field.sort(key=lambda item: position.get(id(item), len(wanted)))
     del field[len(wanted) :]
@@ -57,8 +57,8 @@ def rename(scope: Scope, names: Mapping[str, str], reads_from: int = 0) -> None:
     graph = scope.graph
     if graph is None:
         return
-    sparse = [tensor.values for tensor in graph.sparse_initializer]
-    for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse):
+    entries: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer]
+    for entry in entries + [tensor.values for tensor in graph.sparse_initializer]:
         entry.name = names.get(entry.name, entry.name)
     for note in graph.quantization_annotation:
         note.tensor_name = names.get(note.tensor_name, note.tensor_name)

@@ -16,7 +16,7 @@ def needed_ir_version(index: Index) -> tuple[int | None, str]:
 
 def _features(index: Index) -> Iterator[tuple[int | None, str]]:
     yield 3, "an opset import"
-    dtypes = set()
+    dtypes: set[int] = set()
     for scope in index.scopes:
         if isinstance(scope.proto, FunctionProto):
             version = 10 if scope.proto.overload else 9 if scope.proto.attribute_proto else 8

@@ -16,7 +16,9 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
+    SparseTensorProto,
     TensorProto,
+    helper,
     numpy_helper,
 )
 
@@ -25,12 +27,12 @@ from onnxfix.graph.dtypes import BITS, NUMPY
 from onnxfix.graph.text import put_text
 
 _LISTS = {
-    "value_int": TensorProto.INT64,
-    "value_ints": TensorProto.INT64,
-    "value_float": TensorProto.FLOAT,
-    "value_floats": TensorProto.FLOAT,
-    "value_string": TensorProto.STRING,
-    "value_strings": TensorProto.STRING,
+    "value_int": (AttributeProto.INT, TensorProto.INT64),
+    "value_ints": (AttributeProto.INTS, TensorProto.INT64),
+    "value_float": (AttributeProto.FLOAT, TensorProto.FLOAT),
+    "value_floats": (AttributeProto.FLOATS, TensorProto.FLOAT),
+    "value_string": (AttributeProto.STRING, TensorProto.STRING),
+    "value_strings": (AttributeProto.STRINGS, TensorProto.STRING),
 }
 _HOLDS_TENSORS = {
     getattr(AttributeProto, kind + plural)
@@ -60,16 +62,13 @@ def constant_tensor(name: str, attribute: AttributeProto) -> TensorProto | None:
         return attribute.t
     if name not in _LISTS:
         return None
-    tensor = TensorProto(data_type=_LISTS[name])
-    data, many, one = {
-        TensorProto.INT64: (tensor.int64_data, attribute.ints, attribute.i),
-        TensorProto.FLOAT: (tensor.float_data, attribute.floats, attribute.f),
-        TensorProto.STRING: (tensor.string_data, attribute.strings, attribute.s),
-    }[_LISTS[name]]
-    if name.endswith("s"):
-        tensor.dims.append(len(many))
-    data.extend(many if tensor.dims else [one])
-    return tensor
+    kind, dtype = _LISTS[name]
+    if attribute.type != kind:
+        return None
+    values = helper.get_attribute_value(attribute)
+    if isinstance(values, list):
+        return helper.make_tensor("", dtype, [len(values)], values)
+    return helper.make_tensor("", dtype, [], [values])
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -78,7 +77,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         pending += [training.initialization, training.algorithm]
     for body in pending:
         attributes = [attribute for node in body.node for attribute in node.attribute]
-        sparse = []
+        sparse: list[SparseTensorProto] = []
         if isinstance(body, GraphProto):
             yield from body.initializer
             sparse += body.sparse_initializer
@@ -166,7 +165,7 @@ def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int]) -> None:
 def _copy_weightless(source: Message, copy: Any) -> None:
     if isinstance(source, TensorProto):
         # Reading raw_data would copy it, so only the lists show how much is really there.
-        lists = source.float_data, source.int32_data, source.int64_data, source.double_data
+        lists = (getattr(source, f"{kind}_data") for kind in ("float", "int32", "int64", "double"))
         held = source.dims if source.HasField("raw_data") else [sum(map(len, lists))]
         if is_external(source) or is_large(source.data_type, held[: limits.RANK]):
             make_stub(copy, source.data_type, source.dims)

@@ -62,7 +62,7 @@ def declare(proto: TypeProto, new: Declared) -> None:
     """Change only what differs, so that denotations and unknown fields stay."""
     wrap, tensor = _leaf(proto)
     if wrap != new.wrap:
-        proto.ClearField(proto.WhichOneof("value") or "tensor_type")  # type: ignore[arg-type]
+        proto.ClearField(proto.WhichOneof("value") or "tensor_type")
         for kind in new.wrap:
             proto = getattr(proto, f"{kind}_type").elem_type
         tensor = proto.tensor_type

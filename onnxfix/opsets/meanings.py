@@ -116,9 +116,9 @@ _per_axis_scale = _blocked(
 _pool = _blocked("opset 22 drops its last window, which starts in the padding", _window_in_padding)
 
 MEANINGS: dict[str, dict[int, Step]] = {
-    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), {13: _softmax}),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), {13: _per_axis_scale}),
-    **dict.fromkeys(("MaxPool", "AveragePool"), {22: _pool}),
+    **{key: {13: _softmax} for key in ("Softmax", "LogSoftmax", "Hardmax")},
+    **{key: {13: _per_axis_scale} for key in ("QuantizeLinear", "DequantizeLinear")},
+    **{key: {22: _pool} for key in ("MaxPool", "AveragePool")},
     "DFT": {20: _dft},
     "GroupNormalization": {21: _group_normalization},
     "HammingWindow": {29: _hamming_window},

@@ -120,7 +120,7 @@ def _retype(patch: Patch, name: str, wanted: int) -> list[str]:
         patch.attributes[name] = _as_attribute(
             name, value if isinstance(value, list) else [value], wanted
         )
-    return [f"give {name} the type {AttributeProto.AttributeType.Name(wanted)}"]  # type: ignore[arg-type]
+    return [f"give {name} the type {AttributeProto.AttributeType.Name(wanted)}"]
 
 
 def _as_attribute(name: str, values: list[Any], kind: int) -> AttributeProto:

@@ -139,7 +139,8 @@ def _with_sizes(split: Split) -> list[str]:
     if both:
         if sizes != (implied := split.by_rule(sum(sizes))):
             raise MisfitError(
-                f"on {split.where}, num_outputs={split.count} means {implied}, but the sizes are {sizes}"
+                f"on {split.where}, num_outputs={split.count} means {implied},"
+                f" but the sizes are {sizes}"
             )
         patch.attributes.pop("num_outputs", None)
         steps.append(f"drop num_outputs, which agrees with the sizes {sizes}")

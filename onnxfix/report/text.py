@@ -52,24 +52,24 @@ class TextReport:
         if result.interface and not brief:
             lines += self._interface(result.interface)
         if outcome := result.verification:
-            lines.append(
-                f"  verification {self.paint(outcome.status, outcome.status)}: {printable(outcome.message)}"
-            )
+            status = self.paint(outcome.status, outcome.status)
+            lines.append(f"  verification {status}: {printable(outcome.message)}")
         return lines
 
     def _verdict(self, result: Result[None]) -> str:
         if result.status == "failed":
             return self.paint("nothing written", "error")
         fixed = sum(finding.fixed for finding in result.findings)
-        left = Counter(finding.severity for finding in result.findings if not finding.fixed)
+        left = Counter[str](finding.severity for finding in result.findings if not finding.fixed)
         counts = ", ".join(self.paint(count_text(left[s], s), s) for s in _SEVERITIES if left[s])
         if result.checked and counts:
             fixable = sum(finding.details["fixable"] for finding in result.findings)
-            return f"{counts}; onnxfix can fix {'all' if fixable == left.total() else fixable or 'none'}"
-        parts = [self.paint(f"{fixed} fixed", "fixed")] * bool(fixed) + [f"{counts} left"] * bool(
-            counts
-        )
-        return "; ".join(parts) or self.paint("nothing to fix", "fixed")
+            share = "all" if fixable == left.total() else fixable or "none"
+            return f"{counts}; onnxfix can fix {share}"
+        done = self.paint(f"{fixed} fixed" if fixed else "nothing to fix", "fixed")
+        if not counts:
+            return done
+        return f"{done}; {counts} left" if fixed else f"{counts} left"
 
     def _group(self, findings: Sequence[Finding]) -> list[str]:
         first = findings[0]

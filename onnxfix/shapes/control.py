@@ -104,7 +104,7 @@ def _loop(call: Call) -> list[Fact]:
         for dims in [declared(entry.type).dims]
     ]
     state, results = _settle(call, body, leading, call.inputs[2:], [], first_result=1)
-    limit = (call.x.value or [None])[0]
+    limit = call.x.first
     starts = not call.given(1) or call.input(1).ints == [1]
     continues = results[0].ints == [1] or _passes_condition_on(body)
     exact = isinstance(limit, int | Expr) and starts and continues
@@ -150,7 +150,7 @@ def _settle(
     trailing: list[Fact],
     first_result: int,
 ) -> tuple[list[Fact], list[Fact]]:
-    """Widen the state until it holds in every iteration. Returns the final state and the results."""
+    """Widen the state until it holds in every iteration. Returns it, and the body's results."""
     walker, facts = call.walker, call.walker.facts
     marks = len(walker.visits), len(facts.conflicts)
     state = [fact._replace(value=None) for fact in initial]

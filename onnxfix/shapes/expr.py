@@ -48,7 +48,7 @@ class Expr:
         self.terms = dict(sorted(terms.items(), key=_reading_order))
         self.symbols = frozenset(s for monomial in terms for a in monomial for s in a.symbols)
         self.lo = self.hi = 0
-        parts = []
+        parts: list[str] = []
         for monomial, factor in self.terms.items():
             lo = hi = factor
             for atom in monomial:

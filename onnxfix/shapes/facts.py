@@ -35,6 +35,11 @@ class Fact(NamedTuple):
             return None
         return list(self.value)
 
+    @property
+    def first(self) -> Any:
+        """The element of a scalar, or None."""
+        return self.value[0] if self.value else None
+
     def dim(self, axis: int | None) -> Dim | None:
         rank = len(self.shape or ())
         return (

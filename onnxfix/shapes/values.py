@@ -45,9 +45,10 @@ def constant_values(
 
 
 def is_small(shape: Sequence[Dim] | None) -> bool:
-    if shape is None or not all(type(dim) is int for dim in shape):
+    numbers = [max(dim, 1) for dim in shape or () if type(dim) is int]
+    if shape is None or len(numbers) < len(shape):
         return False
-    return math.prod(max(dim, 1) for dim in shape) <= limits.INTEGER_VALUES  # type: ignore[type-var,operator]
+    return math.prod(numbers) <= limits.INTEGER_VALUES
 
 
 def to_array(values: Values, shape: Any) -> NDArray[Any]:

@@ -97,10 +97,7 @@ class Walker:
         self.visits.append((scope, env))
 
     def lookup(self, name: str) -> Fact:
-        for env in reversed(self.stack):
-            if name in env:
-                return env[name]
-        return UNKNOWN
+        return next((env[name] for env in reversed(self.stack) if name in env), UNKNOWN)
 
     def step(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         attributes = node.attributes if self.arguments is None else self._bound(node.attributes)

@@ -19,8 +19,8 @@ def publish(
 ) -> None:
     """Write the files, of which the last is the model and any other its data.
 
-    Two files cannot be renamed in one step. So where old data is replaced, the old model first steps
-    aside: a kill in between leaves no model, rather than one that reads the wrong data.
+    Two files cannot be renamed in one step. So where old data is replaced, the old model first
+    steps aside: a kill in between leaves no model, rather than one that reads the wrong data.
     """
     total, done = sum(len(piece) for _, pieces in files for piece in pieces), 0
 

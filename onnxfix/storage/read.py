@@ -84,8 +84,8 @@ def _parse(source: Source, weights: FileWeights) -> tuple[ModelProto, bool]:
             else:
                 data = _Stripper(source, read_at, weights).message("model", 0, source.size, 0)
                 model = ModelProto.FromString(data)
-                # Looking at every tensor costs more than this search for data_location: EXTERNAL.
-                may_be_external = data.count(b"\x70\x01") > len(weights.held)
+                # Looking at every tensor costs more than this search for the key "location".
+                may_be_external = data.count(b"\x08location") > len(weights.held)
             if not model.HasField("graph"):
                 raise DecodeError("it has no graph")
         except (DecodeError, *_BAD_TEXT) as error:

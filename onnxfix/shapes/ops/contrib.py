@@ -131,7 +131,7 @@ def group_query_attention(call: Call) -> list[Fact]:
     if not call.given(1):  # the query holds the key and the value too
         hidden = floordiv(hidden, heads + 2 * shared) * heads
     outputs = [Fact((batch, steps, hidden), None, call.x.dtype)]
-    total = (call.input(6).value or [None])[0]
+    total = call.input(6).first
     for past in (call.input(3), call.input(4)):
         if past.shape is None or len(past.shape) != 4:
             break

@@ -48,7 +48,7 @@ def constant_of_shape(call: Call) -> Fact:
 
 @rule("Range")
 def range_(call: Call) -> Fact:
-    given = [(call.input(position).value or [None])[0] for position in range(3)]
+    given = [call.input(position).first for position in range(3)]
     start, limit, step = map(as_dim, given)
     if start is None or limit is None or not isinstance(step, int) or not step:
         return Fact((call.or_fresh(_float_range_length(given), 0, 1, 2),))
@@ -77,6 +77,6 @@ def like(call: Call) -> Fact:
 @rule("OneHot")
 def one_hot(call: Call) -> Fact:
     dims = list(call.shape())
-    depth = as_dim((call.input(1).value or [None])[0])
+    depth = as_dim(call.input(1).first)
     dims.insert(call.axis(call.get("axis", -1), len(dims) + 1), call.or_fresh(depth, 1))
     return Fact(tuple(dims))

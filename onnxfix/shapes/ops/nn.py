@@ -235,8 +235,8 @@ def attention(call: Call) -> list[Fact]:
 @rule("STFT")
 def stft(call: Call) -> Fact:
     batch, samples = call.shape()[:2]
-    step = (call.input(1).value or [None])[0]
-    length = (call.input(3).value or [None])[0] if call.given(3) else call.input(2).dim(0)
+    step = call.input(1).first
+    length = call.input(3).first if call.given(3) else call.input(2).dim(0)
     if length is None:
         return Fact((batch, call.fresh(), call.fresh(3), 2))
     frames = floordiv(samples - length, step) + 1 if step and call.is_size(step) else call.fresh(1)

@@ -27,7 +27,8 @@ def element_of(call: Call, sequence: Fact) -> Fact:
 
 
 def _index(call: Call, position: int, default: int) -> int | None:
-    return (call.input(position).ints or [None])[0] if call.given(position) else default
+    index = call.input(position).first if call.given(position) else default
+    return index if isinstance(index, int) else None
 
 
 @rule("SequenceEmpty")
