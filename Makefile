@@ -19,7 +19,7 @@ docs: .venv/ready
 
 # The targets below download models or large packages.
 test-real: .venv-real/ready
-	.venv-real/bin/pytest -q tests/real
+	.venv-real/bin/pytest -q tests/real tests/test_docs.py
 
 test-runtimes: .venv-runtimes/ready .venv-ort117/ready
 	.venv-runtimes/bin/pytest -q tests/runtimes

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import onnx
+from judges import parse
 from onnx import numpy_helper
 
 MODELS = Path(__file__).parents[1] / "models"
@@ -32,7 +33,7 @@ def keywords(text):
 
 def model(rule):
     """With the faults that the text syntax cannot express."""
-    proto = onnx.parser.parse_model((MODELS / f"{rule}.onnxtxt").read_text())
+    proto = parse((MODELS / f"{rule}.onnxtxt").read_text())
     if rule == "invalid-text":
         return onnx.load_from_string(proto.SerializeToString().replace(b"cafe", b"caf\xe9"))
     if rule == "graph-name":

@@ -1,6 +1,7 @@
 """Building small models, and the outside judges: onnx's checker and onnxruntime."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -15,10 +16,38 @@ from onnx import parser
 onnxruntime.set_default_logger_severity(4)
 
 
+def parse(text):
+    """onnx's parser, with the quoted names and node labels that it lacks in onnx 1.17."""
+    text = re.sub(r"\[(\w+)\] (\w[\w, ]*= \w+)", r"\2__named__\1", text)
+    text = re.sub(
+        r'(<ir_version.*?>|<domain.*?>|=\s*"[^"]*")|"([^"]*)"',
+        lambda found: found[1] or f"quoted__{found[2].encode().hex()}",
+        text,
+    )
+    model = parser.parse_model(text)
+    for body in (*graphs(model.graph), *model.functions):
+        for node in body.node:
+            node.op_type, _, name = node.op_type.partition("__named__")
+            node.MergeFrom(onnx.NodeProto(name=name or None))
+            for names in (node.input, node.output):
+                names[:] = map(_unquoted, names[:])
+    for graph in graphs(model.graph):
+        for entry in (*graph.input, *graph.output, *graph.value_info):
+            entry.name = _unquoted(entry.name)
+            for dim in entry.type.tensor_type.shape.dim:
+                if dim.dim_param:
+                    dim.dim_param = _unquoted(dim.dim_param)
+    return model
+
+
+def _unquoted(name):
+    return bytes.fromhex(name[8:]).decode() if name.startswith("quoted__") else name
+
+
 def build(text, opset=17, ir=8, domains=None):
     """Parse a graph in ONNX's text syntax; functions may follow it."""
     imports = ", ".join(f'"{d}": {v}' for d, v in {"": opset, **(domains or {})}.items())
-    return parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]>\n{text}")
+    return parse(f"<ir_version: {ir}, opset_import: [{imports}]>\n{text}")
 
 
 def data(*shape):

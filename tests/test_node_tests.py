@@ -17,7 +17,9 @@ SHARDS = 4
 
 @pytest.fixture(scope="module")
 def all_tests():
-    return [test for test in node_tests() if is_valid(test.model)]
+    # onnx 1.17 cannot read back the 4-bit arrays of its own tests.
+    readable = [t for t in node_tests() if onnx.IR_VERSION > 10 or "int4" not in t.name.lower()]
+    return [test for test in readable if is_valid(test.model)]
 
 
 @pytest.fixture(params=range(SHARDS))

@@ -45,6 +45,7 @@ MEANT = {
     "unused-import": lambda x: [np.maximum(x, 0)],
     "invalid-text": lambda x: [-np.maximum(x, 0)],
     "input-shape": lambda x: [np.maximum(x, 0)],
+    "empty-chunk": lambda x: np.split(x, 3, axis=1),
     "index-type": lambda x: [x.reshape(-1, 2, 2)],
     "float16-cast": lambda x, w: [x.astype(np.float16) * w],
     "function-opset": lambda x: [x.mean(1, keepdims=True)],

@@ -55,6 +55,8 @@ def _rest(call: Call, source: list[Dim], target: list[Dim], is_open: bool) -> Di
                 f" [{', '.join(wanted)}]" + _first_difference(source, target, is_open),
                 elements=counts[0],
             )
+    if not is_open:
+        call.require(counts[0], "==", counts[1])
     if not is_open or counts[1] == 0:
         return None
     return floordiv(*counts) if isinstance(counts[1], int) else _cancelled(source, target)
