@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -68,9 +68,14 @@ class Context:
     def input_dim_names(self) -> set[str]:
         return {d for kind in self.inputs.values() for d in kind.dims or () if isinstance(d, str)}
 
+    @property
+    def scalars(self) -> Collection[str]:
+        """The inputs whose empty shape is taken at its word, as a static target does for all."""
+        return self.inputs if self.target.static_outputs else self.options.input_shapes
+
     @cached_property
     def facts(self) -> Facts:
-        return infer(self.index, scalars=self.options.input_shapes)
+        return infer(self.index, scalars=self.scalars)
 
     @cached_property
     def claims(self) -> list[Claim]:

@@ -60,6 +60,12 @@ def test_what_is_true_or_unproven_stays(text):
             "g (float[N] x) => (float[N] y) <int64[1] a = {0}, int64[1] b = {512}> { y = Slice(x, a, b) }",
             [None],
         ),
+        (
+            "g (float[N] x, bool c) => (float[1] y) { y = If(c) <then_branch = t () => (float[?] p)"
+            " { p = Neg(x) }, else_branch = e () => (float[?] q) { q = Concat<axis=0>(x, x) }> }",
+            [None],
+        ),
+        ("g (float[N] x) => (float[3] y) <float[1] s = {0.3}> { y = Resize(x, , s) }", [None]),
         ("g (float[N] x) => (int64[1,N] y) { y = NonZero(x) }", [1, None]),
         ("g (float[N] x) => (float[unk__1] y) { y = acme.Op(x) }", [None]),
         (

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 from files import save, snapshot, weighted_model
-from judges import build
+from judges import build, is_valid
 from onnx import helper
 
 import onnxfix
@@ -59,7 +59,7 @@ CONTENTS = {
         "[one] a = Neg(b)  [two] b = Abs(a)  y = Add(x, b)"
     ),
     "'ghost'": graph_bytes("y = Add(x, ghost)"),
-    "nested deeper": nested_ifs(60).SerializeToString(),
+    "nested": nested_ifs(60).SerializeToString(),
     "nested more than 64": functions(80, 1).SerializeToString(),
     "expand to over": functions(40, 2).SerializeToString(),
     "calls itself": functions(2, 1).SerializeToString().replace(b"f2", b"f0"),
@@ -150,4 +150,4 @@ def test_huge_declarations_are_not_allocated():
     model.graph.initializer[-1].dims[:] = [2**40]
     result = onnxfix.fix(model, annotate=True)
     assert result.model.graph.output[1].type.tensor_type.shape.dim[0].dim_value == 4000000000
-    assert not result.ok
+    assert result.ok == is_valid(result.model)

@@ -42,6 +42,54 @@ def test_renaming_drops_formulas_over_the_old_name():
     }
 
 
+@pytest.mark.parametrize("node", ["Resize(x, , s)", "acme.Op(x)"])
+def test_sizes_that_rest_on_the_old_inputs_go(node):
+    text = f"g (float[1,1,9] x) => (float[1,1,3] y) <float[3] s = {{1,1,0.34}}> {{ y = {node} }}"
+    model = build(text, domains={"acme": 1})
+    assert declared_dims(onnxfix.fix(model, input_shapes={"x": [1, 1, "W"]}).model)["y"][2] is None
+
+
+def test_a_dynamic_dim_in_input_shape_settles():
+    options = {"input_shapes": {"x": [-1, "?"]}}
+    once = onnxfix.fix(build("g (float[1,4] x) => (float[1,4] y) { y = Relu(x) }"), **options).model
+    assert declared_dims(once)["y"] == ["x_dim0", "x_dim1"]
+    assert onnxfix.fix(once, **options).model == once
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Reshape(x, target)",
+        "InstanceNormalization(x, w, w)",
+        "PRelu(x, w)",
+        "DepthToSpace<blocksize=2>(x)",
+        "MaxPool<kernel_shape=[7,7]>(x)",
+        'Einsum<equation="nchw,c->n">(x, w)',
+    ],
+)
+def test_sizes_that_onnxruntime_would_refuse_are_refused(node):
+    text = "g (float[N,C,H,W] x) => (float[] y) <int64[2] target = {0,8}, float[4] w = {1,1,1,1}>"
+    model = build(f"{text} {{ y = {node} }}")
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(model, {"x": data(2, 3, 2, 2)})
+    with pytest.raises(onnxfix.UsageError, match="cannot take these shapes"):
+        onnxfix.fix(model, dims={"C": 3, "H": 2, "W": 2})
+
+
+def test_no_shape_node_is_put_below_an_input_of_any_rank():
+    model = build("g (float x) => (float a, float b) { a, b = Split<num_outputs=2>(x) }", 18)
+    with pytest.raises(onnxfix.UsageError, match="--input-shape x=any"):
+        onnxfix.fix(model, opset=17)
+    assert onnxfix.fix(model, split="sizes").model == model
+
+
+def test_an_attribute_that_a_caller_leaves_out_blocks():
+    text = """g (float[2,3] x) => (float[1,1] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 17]> f <k> (a) => (b) { b = ReduceMean<axes: ints = @k>(a) }"""
+    with pytest.raises(onnxfix.UsageError, match="may leave out"):
+        onnxfix.fix(build(text, domains={"local": 1}), opset=18)
+
+
 def test_input_names_may_hold_anything(onnxfix_command, tmp_path):
     onnx.save(
         build('g (float[N] "a/b:0=c") => (float[N] y) { y = Relu("a/b:0=c") }'),

@@ -21,7 +21,9 @@ def test_python_example(number, tmp_path):
             pytest.skip("`make test` has distributed, and `make test-real` has torch")
     shutil.copytree(ROOT / "models", tmp_path / "models")
     (tmp_path / "example.py").write_text(EXAMPLES[number])
-    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 

@@ -40,6 +40,9 @@ FOLLOWED = {
         "1,L,6", one=[1], rest=[2, -1], t=[1, -1, 6],
     ),
     "indices into row 0": model_of("y = GatherND(x, i)", i=[[[0, 3], [0, 1]]]),
+    "assignment to row 0": model_of("u = Gather<axis=1>(x, k)  v = Neg(u)  y = ScatterND(x, i, v)", k=[1], i=[[[0, 2]]]),
+    "slice of all rows": model_of("y = Slice(x, s, e)", s=[0, 1], e=[1, 3]),
+    "bias for each merged row": model_of("a = Reshape(x, s)  y = Gemm(a, w, c)", s=[4, 6], w=data(6, 2), c=data(4, 2)),
     "batch from Shape": model_of("s = Shape(x)  z = ConstantOfShape(s)  a = Concat<axis=1>(x, z)  y = Flatten(a)"),
     "declared dynamic, but not so": model_of("y = Reshape(x, s)", "N,4,6", s=[1, 24]),
     "exported at 2": model_of("t = Expand(token, e)  a = Concat<axis=1>(t, x)  y = Reshape(a, s)", "2,4,6", token=data(1, 6), e=[2, 1, 6], s=[2, 30]),
@@ -52,6 +55,8 @@ REFUSED = {
     "Squeeze": model_of("y = Squeeze(x)"),
     "Div": model_of("n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)"),
     "MatMul": model_of("a = Flatten(x)  t = Transpose(a)  y = MatMul(a, t)"),
+    "Einsum": model_of('y = Einsum<equation="aij,bij->aij">(x, x)'),
+    "Conv": model_of("y = Conv(image, x)", image=data(1, 4, 8)),
     "acme.Op": model_of("y = acme.Op(x)"),
 }
 
@@ -74,6 +79,14 @@ def test_rows_match(name):
 def test_a_node_that_mixes_rows_is_named(op):
     with pytest.raises(onnxfix.UsageError, match=f"through {op} -> 'y'"):
         onnxfix.fix(REFUSED[op], dynamic_batch=True)
+
+
+def test_a_scalar_input_does_not_stop_it():
+    model = build(
+        "g (float[1,3] x, float t) => (float[1,3] y, int64[2] s) { y = Mul(x, t)  s = Shape(y) }"
+    )
+    freed = onnxfix.fix(model, dynamic_batch=True).model
+    assert run(freed, {"x": data(5, 3), "t": data()}, optimize=True)[1].tolist() == [5, 3]
 
 
 def test_input_shape_says_where_the_batch_is():

@@ -17,8 +17,9 @@ SHARDS = 4
 
 @pytest.fixture(scope="module")
 def all_tests():
-    # onnx 1.17 cannot read back the 4-bit arrays of its own tests.
-    readable = [t for t in node_tests() if onnx.IR_VERSION > 10 or "int4" not in t.name.lower()]
+    # onnx 1.17 keeps the 4-bit and bfloat16 arrays of its own tests under other types.
+    skipped = () if onnx.IR_VERSION > 10 else ("int4", "bfloat16")
+    readable = [t for t in node_tests() if not any(word in t.name.lower() for word in skipped)]
     return [test for test in readable if is_valid(test.model)]
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from onnxfix.batch_axis import roles
 from onnxfix.batch_axis.place import LostError, Place, at_size, find_place, places_after_reshape
 from onnxfix.batch_axis.rewrite import Batch, Rewrite
@@ -20,9 +18,9 @@ _OPEN_CHOICES = 4
 
 
 class Follower:
-    def __init__(self, index: Index, batch: Batch, scalars: Collection[str]) -> None:
+    def __init__(self, index: Index, batch: Batch) -> None:
         self.batch, self.main, self.walker = batch, index.main, Walker(index)
-        self.env = self.walker.declared_inputs(scalars)
+        self.env = self.walker.declared_inputs(scalars=self.main.inputs)
         self.walker.enter(self.main, self.env)
         self.places: dict[str, Place] = {}
         self.rewrites: dict[Node, Rewrite] = {}
@@ -128,14 +126,30 @@ class Follower:
         from_end = place.axis - len(inputs[first].shape or ())
         if node.op in ("Reshape", "Flatten") and first == 0:
             return self._reshape(rewrite, place, position)
-        if node.op in ("Gather", "GatherND") and list(carriers) == [0]:
-            if node.op == "GatherND" and node.get("batch_dims"):
-                rewrite.repeat_rows(1, 0, place)
-            elif node.op == "GatherND" or node.get("axis", 0) in (place.axis, from_end):
-                rewrite.offset_indices(place)
-                return Place(place.axis, 1)
-        elif node.op == "GatherND" and not (node.get("batch_dims") or first):
+        picks_rows = node.op in ("GatherND", "ScatterND") and not node.get("batch_dims")
+        picks_rows |= node.op == "Gather" and node.get("axis", 0) in (place.axis, from_end)
+        if picks_rows and first == 0:
+            if list(carriers) != ([0, 2] if node.op == "ScatterND" else [0]):
+                raise LostError("it picks rows of the batch")
+            rewrite.offset_indices(place)
+            return place if node.op == "ScatterND" else Place(place.axis, 1)
+        if node.op == "ScatterND" or (node.op == "Gather" and len(carriers) > 1):
             raise LostError("it picks rows of the batch")
+        if node.op == "GatherND" and list(carriers) == [0]:
+            rewrite.repeat_rows(1, 0, place)
+        elif node.op == "Einsum":
+            ranks = {at: len(inputs[at].shape or ()) for at in carriers}
+            if (
+                len({roles.einsum_letter(node, at, carriers[at].axis, ranks[at]) for at in ranks})
+                > 1
+            ):
+                raise LostError("it combines different rows of the batch")
+        elif node.op == "Gemm" and node.input(2):
+            axis = -2 if first == 0 else -1
+            if 2 not in carriers and inputs[2].dim(axis) not in (None, 1):
+                rewrite.repeat_rows(2, axis + len(inputs[2].shape or ()), place)
+        elif node.op == "Slice":
+            rewrite.free_slice(place)
         elif node.op == "Expand" and first == 0:
             rewrite.free_size(1, from_end + len(inputs[1].value or ()), place)
         elif node.op == "Resize" and node.input(3):

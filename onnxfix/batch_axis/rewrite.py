@@ -11,7 +11,7 @@ from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Const, New, Operand, Patch, scalar, vector
 from onnxfix.shapes import Fact
 from onnxfix.shapes.call import replaced
-from onnxfix.shapes.expr import Dim, Expr
+from onnxfix.shapes.expr import LARGEST_SIZE, Dim, Expr
 from onnxfix.shapes.facts import Shape
 
 _COMPARED_ELEMENTS = 1 << 20
@@ -35,6 +35,8 @@ class Rewrite:
     reason: str = ""
 
     def put(self, position: int, operand: Operand, fact: Fact, reason: str) -> None:
+        if isinstance(operand, New) and self.node.version < 8:
+            raise LostError("its rewrite needs a newer opset; add --opset 11")
         self.patch = (self.patch or Patch(self.node)).set_input(position, operand)
         self.inputs[position], self.reason = fact, reason
 
@@ -94,6 +96,24 @@ class Rewrite:
         fact = sizes._replace(value=replaced(sizes.value, axis, whole))
         self.put(position, operand, fact, f"let axis {axis} of its sizes follow the batch")
 
+    def free_slice(self, place: Place) -> None:
+        """A Slice that takes all rows by naming their number."""
+        node, inputs, rank = self.node, self.inputs, len(self.inputs[0].shape or ())
+        if not node.input(2) or (starts := inputs[1].value) is None or not inputs[2].value:
+            return
+        axes = inputs[3].ints if node.input(3) else range(len(starts))
+        for at, axis in enumerate(axes or ()):
+            end = inputs[2].value[at]
+            if (
+                axis % rank == place.axis
+                and starts[at] == 0
+                and end == place.unit * self.batch.size
+            ):
+                fact = inputs[2]._replace(value=replaced(inputs[2].value, at, LARGEST_SIZE))
+                if fact.ints:
+                    self.put(2, vector(fact.ints, fact.dtype), fact, "let it take all rows")
+                return
+
     def repeat_rows(self, position: int, axis: int, place: Place) -> None:
         """Give a value that was made for the exported batch a row for each row of any batch."""
         fact, operand = self.inputs[position], self.node.inputs[position]
@@ -131,7 +151,7 @@ class Rewrite:
         """Constant indices into row 0 become indices into each row."""
         indices, name = self.inputs[1], self.node.inputs[1]
         shape = indices.shape or ()
-        by_rows = self.node.op == "GatherND"
+        by_rows = self.node.op != "Gather"
         if self.batch.size != 1 or place.outer != 1 or not isinstance(place.unit, int):
             raise LostError("it picks rows of the batch")
         if (

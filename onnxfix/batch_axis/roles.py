@@ -18,8 +18,8 @@ _ANY_AXIS = BROADCASTS | {
 _FIRST_AXIS = set(
     """Attention AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace
     GatherND GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization
-    InstanceNormalization LRN LpPool MaxPool QLinearConv RotaryEmbedding SpaceToDepth
-    STFT""".split()
+    InstanceNormalization LRN LpPool MaxPool QLinearConv RotaryEmbedding ScatterND
+    SpaceToDepth STFT""".split()
 )
 _CONTRIB_FIRST_AXIS = set(
     """Attention BiasGelu EmbedLayerNormalization FastGelu FusedConv FusedMatMul Gelu MatMulNBits
@@ -27,6 +27,11 @@ _CONTRIB_FIRST_AXIS = set(
     QLinearMul QLinearSigmoid QuickGelu SkipLayerNormalization SkipSimplifiedLayerNormalization
     DequantizeLinear QuantizeLinear""".split()
 )
+# In the others, only the first input may hold the batch.
+_SEVERAL_INPUTS = BROADCASTS | {
+    *"""Attention Concat Einsum Gather GatherElements GatherND Gemm GridSample GRU LSTM RNN
+    RotaryEmbedding ScatterElements ScatterND""".split()
+}
 # The inputs that are a shape, by position. Only there may the batch size be a number in use.
 SHAPE_INPUTS: dict[str, Container[int]] = {
     "Reshape": (1,),
@@ -47,6 +52,8 @@ def keeps_rows_apart(node: Node, inputs: list[Fact], position: int, axis: int) -
     def before(other: object) -> bool:
         return isinstance(other, int) and axis < other % rank
 
+    if position and op not in _SEVERAL_INPUTS and not (node.domain and "Conv" not in op):
+        return False
     if op in ("Softmax", "LogSoftmax", "Hardmax"):
         return differs(node.get("axis", -1)) if node.version >= 13 else before(node.get("axis", 1))
     if op.endswith(("LayerNormalization", "RMSNormalization")) and not node.domain:
@@ -73,6 +80,14 @@ def keeps_rows_apart(node: Node, inputs: list[Fact], position: int, axis: int) -
         return False  # its indices count through the whole batch
     first = op in _FIRST_AXIS or op.removeprefix("com.microsoft.") in _CONTRIB_FIRST_AXIS
     return op in _ANY_AXIS or (first and axis == 0)
+
+
+def einsum_letter(node: Node, position: int, axis: int, rank: int) -> str:
+    """The letter of an input's axis, or its place among those that the ellipsis stands for."""
+    term = node.get("equation").decode().replace(" ", "").partition("->")[0].split(",")[position]
+    head, _, tail = term.partition("...")
+    middle = [str(at) for at in range(len(head) + len(tail) - rank, 0)]
+    return str([*head, *middle, *tail][axis])
 
 
 def _spares(inputs: list[Fact], axis: int) -> bool:

@@ -1,7 +1,7 @@
 """How dynamic dims are spelled."""
 
 import re
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 from onnxfix.findings import Severity, shape_text
 from onnxfix.fixers.input_shapes import redeclare
@@ -9,17 +9,12 @@ from onnxfix.graph.edits import Names
 from onnxfix.graph.types import DeclaredDim, all_entries, declared
 from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim, plain
-from onnxfix.shapes.symbols import is_placeholder
+from onnxfix.shapes.symbols import is_misspelled
 
 # The names that tf2onnx, onnx, onnxruntime, PyTorch, Paddle and onnx-ir make up.
 _INVENTED = re.compile(
     r"unk__\d+|.+(_dim_|_o\d+__d)\d+|(p2o\.)?DynamicDimension\.\d+|_d\d+", re.DOTALL
 )
-
-
-@lru_cache(maxsize=4096)
-def is_misspelled(dim: DeclaredDim) -> bool:
-    return dim < 0 if isinstance(dim, int) else dim is not None and is_placeholder(dim)
 
 
 def identifier(text: str) -> str:

@@ -118,7 +118,7 @@ def _follow(context: Context) -> list[Rewrite]:
     suspects = [] if exported else list(_hard_coded_reshapes(context))
     errors = []
     for size in [exported] if exported else dict.fromkeys([*(size for _, size in suspects[:4]), 1]):
-        follower = Follower(context.index, Batch(symbol, size, count), context.options.input_shapes)
+        follower = Follower(context.index, Batch(symbol, size, count))
         try:
             rewrites = follower.plan()
         except LostError as error:

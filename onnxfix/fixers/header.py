@@ -8,11 +8,12 @@ from functools import partial
 from onnx import FunctionProto, ModelProto, helper
 
 from onnxfix.graph.edits import Editor, remove
-from onnxfix.graph.index import Index, Node, Scope, plain_domain
+from onnxfix.graph.index import Node, Scope, plain_domain
 from onnxfix.graph.ir_version import needed_ir_version
+from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST
 from onnxfix.opsets.meanings import AMBIGUOUS, COVERED, MEANINGS
-from onnxfix.opsets.moves import fits
+from onnxfix.opsets.moves import fits, wrong_type
 from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
@@ -21,7 +22,9 @@ _SINGLE_VERSION = {
     "com.microsoft",
     "com.microsoft.nchwc",
     "ai.onnx.contrib",
+    "ai.onnx.preview",
     "ai.onnx.preview.training",
+    "ai.onnx.training",
 }
 _LOADABLE = dict.fromkeys(_SINGLE_VERSION, 1) | dict(
     zip(NEWEST, NEWEST_ONNXRUNTIME[1:], strict=True)
@@ -72,7 +75,7 @@ def opset_import(context: Context) -> Faults:
             versions = [version for version in listed[domain] if version > 0]
             if len(listed[domain]) == 1 and (versions or not users[domain]):
                 continue
-            version, proven = _settle(index, domain, users[domain], versions)
+            version, proven = _settle(context, domain, users[domain], versions)
             problem = f"it is listed with the versions {versions}" if versions else "it is missing"
             doubt = "" if proven else ", and the nodes do not settle the version"
             yield Fault(
@@ -93,8 +96,11 @@ def _unspell(node: Node, editor: Editor) -> None:
     node.proto.ClearField("domain")
 
 
-def _settle(index: Index, domain: str, nodes: list[Node], listed: list[int]) -> tuple[int, bool]:
+def _settle(
+    context: Context, domain: str, nodes: list[Node], listed: list[int]
+) -> tuple[int, bool]:
     """A version for the domain, and whether it follows from the model."""
+    index = context.index
     roots = (index.main, *index.functions.values())
     stated = listed or [root.opsets[domain] for root in roots if root.opsets.get(domain, 0) > 0]
     if len(set(stated)) == 1:
@@ -105,7 +111,13 @@ def _settle(index: Index, domain: str, nodes: list[Node], listed: list[int]) -> 
         return (stated or [1])[-1], not nodes
     candidates = stated or range(1 if domain else COVERED[0], NEWEST[domain] + 1)
     standard = [node for node in nodes if not index.callee(node)]
-    fitting = [version for version in candidates if all(fits(node, version) for node in standard)]
+    fitting = [
+        version
+        for version in candidates
+        if all(
+            fits(n, version) and not wrong_type(Patch(n, version), context.facts) for n in standard
+        )
+    ]
     if not fitting:
         return (stated or [_LOADABLE[domain]])[-1], False
     if not stated:  # the newest of its time, so that whatever reads this IR version loads it
@@ -133,7 +145,7 @@ def unused_import(context: Context) -> Faults:
         for domain, version in root.opsets.items():
             if version <= limit.get(domain, version) or len(root.opsets) == 1:
                 continue
-            if not any(node.domain == domain for node in index.nodes()) and domain:
+            if not any(node.domain == domain for node in index.nodes()):
                 yield Fault(
                     _label(domain, root),
                     f"version {version} is too new to load, and no node uses it; drop it",
@@ -142,7 +154,7 @@ def unused_import(context: Context) -> Faults:
 
 
 def _drop_import(root: Scope, domain: str, editor: Editor) -> None:
-    remove(importer(root).opset_import, lambda entry: entry.domain == domain)
+    remove(importer(root).opset_import, lambda entry: plain_domain(entry.domain) == domain)
 
 
 def set_ir_version(version: int, editor: Editor) -> None:

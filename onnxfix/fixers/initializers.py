@@ -75,10 +75,9 @@ def unused_initializer(context: Context) -> Faults:
     onnxruntime drops it with a warning. `--unsafe-fixes` removes it; by default it stays, since
     some tools store settings this way.
     """
-    uses = context.index.use_counts()
     for scope in context.index.scopes:
         for name in (*scope.initializers, *scope.sparse):
-            if not uses[scope, name] and name not in scope.input_names:
+            if not context.index.uses[scope, name] and name not in scope.input_names:
                 yield Fault(
                     f"initializer '{name}'{scope.where}",
                     "nothing reads it; remove it",

@@ -14,7 +14,7 @@ from onnxfix.graph.edits import Editor
 from onnxfix.graph.types import Declared, DeclaredDim, all_entries, declare, declared
 from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes import infer
-from onnxfix.shapes.symbols import is_placeholder, readable
+from onnxfix.shapes.symbols import is_misspelled, readable
 from onnxfix.shapes.witness import Witness
 
 
@@ -26,6 +26,16 @@ def _checked(value: object, option: str) -> int | str:
     if not isinstance(value, Integral) or abs(int(value)) >= 2**63:
         raise UsageError(f"{option} takes sizes and names, not {value!r}")
     return int(value)
+
+
+def _given_dim(value: object) -> DeclaredDim:
+    dim = None if value is None else _checked(value, "--input-shape")
+    return None if is_misspelled(dim) else dim
+
+
+def _takes(dims: tuple[DeclaredDim, ...], shape: list[int]) -> bool:
+    pairs = zip(dims, shape, strict=False)
+    return len(dims) == len(shape) and all(dim == size for dim, size in pairs if type(dim) is int)
 
 
 def redeclare(entry: ValueInfoProto, new: Declared, editor: Editor | None = None) -> None:
@@ -47,7 +57,15 @@ def input_shape(context: Context) -> Faults:
         old = declared(entries[name].type)
         if "opaque" in old.wrap or isinstance(shape, str):
             raise UsageError(f"--input-shape: '{name}' cannot have the shape {shape!r}")
-        dims = None if shape is None else tuple(_checked(dim, "--input-shape") for dim in shape)
+        dims = None if shape is None else tuple(map(_given_dim, shape))
+        if dims and old.dims and len(dims) == len(old.dims):  # -1 says "dynamic", as a name does
+            pairs = zip(dims, old.dims, strict=True)
+            dims = tuple(was if isinstance(was, str) and new is None else new for new, was in pairs)
+        default = context.index.main.initializers.get(name)
+        if default is not None and dims is not None and not _takes(dims, default.dims[:]):
+            raise UsageError(
+                f"--input-shape: '{name}' has an initializer of shape {shape_text(default.dims)}"
+            )
         if dims != old.dims:
             message = f"redeclare {shape_text(old.dims)} as {shape_text(dims)}"
             yield Fault(
@@ -75,7 +93,7 @@ def dim(context: Context) -> Faults:
         if name not in known:
             names = names_text(sorted(context.input_dim_names), 20) or "none"
             raise UsageError(f"--dim: there is no dim '{name}'; the inputs' dims are {names}")
-        if is_placeholder(value) if isinstance(value, str) else value < 0:
+        if is_misspelled(value):
             raise UsageError(f"--dim {name}={value}: give a size of 0 or more, or a real name")
     words = [
         f"{'pin' if isinstance(v, int) else 'rename'} '{n}' to {v}"
@@ -97,7 +115,7 @@ def _change_dims(context: Context, changes: dict[str, int | str], editor: Editor
     change_dims(changes, editor)
     if not pinned:
         return
-    facts = infer(context.index, scalars=context.options.input_shapes)
+    facts = infer(context.index, scalars=context.scalars)
     witness = Witness(facts)
     for scope, value, axis, name in pinned:
         proven, size = facts.get(scope, value).dim(axis), int(changes[str(name)])

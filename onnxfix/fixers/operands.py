@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node
@@ -10,14 +11,16 @@ from onnxfix.graph.patch import Const, New, Operand, Patch, vector
 from onnxfix.graph.schemas import Schema
 from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes import Fact, Facts
+from onnxfix.shapes.ops.elementwise import REDUCTIONS
+from onnxfix.shapes.values import is_small
 
-# The rank that an input of one element must have, where the checker or onnxruntime insists.
+# The rank that an input must have, where the checker or onnxruntime insists.
 _RANKS = {
     "Range": {0: 0, 1: 0, 2: 0},
     "Slice": {1: 1, 2: 1, 3: 1, 4: 1},
     "ConstantOfShape": {0: 1},
     **{key: {1: 1} for key in ("Reshape", "Expand", "Tile", "TopK", "Split", "Squeeze")},
-    **{f"Reduce{kind}": {1: 1} for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2")},
+    **{op: {1: 1} for op in REDUCTIONS.split()},
 }
 
 
@@ -116,11 +119,11 @@ def index_rank(context: Context) -> Faults:
     for node in context.index.nodes(*_RANKS):
         patch, steps = Patch(node), []
         for position, rank in _RANKS[node.op].items():
-            if position >= len(node.inputs) or facts.input(node, position).shape != (1,) * (
-                1 - rank
-            ):
+            name, old = node.input(position), facts.input(node, position).shape
+            long = [dim for dim in old or () if dim != 1]
+            if old is None or len(old) == rank or len(long) > rank or not is_small(long):
                 continue
-            name, shape = node.inputs[position], (1,) * rank
+            shape: Any = tuple(long or [1] * rank)
             constant = _constant(node, position, facts)
             operand = (
                 Const(constant.value or (), shape, constant.dtype)
@@ -130,5 +133,5 @@ def index_rank(context: Context) -> Faults:
             patch.set_input(position, operand)
             steps.append(f"'{name}'")
         if steps:
-            rank_text = "a scalar" if node.op == "Range" else "a list of one"
+            rank_text = "a scalar" if node.op == "Range" else "a list"
             yield Fault(node, f"make {rank_text} of {', '.join(steps)}", patch)

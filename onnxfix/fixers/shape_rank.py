@@ -11,27 +11,6 @@ from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim
 
 
-def _from_any_rank(context: Context) -> dict[str, str]:
-    """The values whose rank is open because an input has an empty shape, each with that input."""
-    facts, main = context.facts, context.index.main
-    sources = {
-        name: name
-        for name, kind in context.inputs.items()
-        if kind.dims == () and not kind.wrap and facts.get(main, name).shape is None
-    }
-    for node in context.index.nodes() if sources else ():
-        source = next((sources[name] for name in node.inputs if name in sources), None)
-        if source is None:
-            continue
-        if callee := context.index.callee(node):
-            pairs = zip(callee.inputs, node.inputs, strict=False)
-            sources.update((formal, sources[name]) for formal, name in pairs if name in sources)
-        for name in node.outputs:
-            if name and facts.get(node.scope, name).shape is None:
-                sources[name] = source
-    return sources
-
-
 @rule("shape-rank", "error", "claims")
 def shape_rank(context: Context) -> Faults:
     """The output of Shape is not declared as int64 with rank 1.
@@ -45,7 +24,6 @@ def shape_rank(context: Context) -> Faults:
     claims: dict[tuple[Scope | None, str], list[Claim]] = defaultdict(list)
     for claim in context.claims:
         claims[claim.scope.home(claim.name), claim.name].append(claim)
-    open_rank = _from_any_rank(context)
     for node in nodes:
         scope, name = node.scope, node.outputs[0]
         if name in scope.ambiguous:
@@ -62,9 +40,12 @@ def shape_rank(context: Context) -> Faults:
         for claim in claims[scope, name]:
             wrap, dtype, dims = claim.declared
             wrong = bool(wrap) or dtype not in (0, INT64) or (dims is not None and len(dims) != 1)
+            doubtful = False
             if dims and isinstance(dims[0], int) and dims[0] >= 0 and dims != right.dims:
-                wrong |= isinstance(length, int) or node.input(0) in open_rank
-            if wrong or not dtype or dims is None:
+                # A length that rests on "scalar" is not refuted, but must not be kept either.
+                doubtful = node.input(0) in context.facts.any_rank
+                wrong |= isinstance(length, int)
+            if wrong or doubtful or not dtype or dims is None:
                 message = f"a result of Shape: {claim.declared} -> {right}"
                 yield Fault(
                     claim, message, partial(set_claim, claim, right), None if wrong else "note"
@@ -80,7 +61,7 @@ def any_rank_input(context: Context) -> Faults:
     meant with `--input-shape`.
     """
     nodes = context.index.nodes("Shape", "Size")
-    sources = _from_any_rank(context) if nodes else {}
+    sources = context.facts.any_rank
     reached = {sources[node.input(0)]: node for node in reversed(nodes) if node.input(0) in sources}
     for name, node in reached.items():
         yield Fault(

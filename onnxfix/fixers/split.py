@@ -141,7 +141,7 @@ def empty_chunk(context: Context) -> Faults:
     cure that. QNN refuses it in both forms, so `--target qnn` drops one that nothing reads, and
     reports the others as errors.
     """
-    strict, uses = context.target.no_empty_chunk, None
+    strict = context.target.no_empty_chunk
     if not strict and context.options.split in ("auto", "sizes"):
         return
     for split in _legal_splits(context):
@@ -153,7 +153,7 @@ def empty_chunk(context: Context) -> Faults:
                 node, f"{split.where} gives {sizes}, which needs explicit sizes; use --split auto"
             )
             continue
-        uses = uses or context.index.use_counts()
+        uses = context.index.uses
         pairs = list(zip(node.outputs, sizes, strict=False))
         if read := [name for name, size in pairs if not size and uses[node.scope, name]]:
             message = (

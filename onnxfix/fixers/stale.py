@@ -4,12 +4,12 @@ from functools import partial
 
 from onnxfix.findings import Severity
 from onnxfix.fixers.annotations import set_claim
-from onnxfix.fixers.dims import dims_fault, is_misspelled
-from onnxfix.graph.types import DeclaredDim
+from onnxfix.fixers.dims import dims_fault
+from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim, plain, plain_type
 from onnxfix.shapes.expr import Dim
-from onnxfix.shapes.symbols import FED, UNPROVEN, fresh_symbols, has_kind, named
+from onnxfix.shapes.symbols import FED, UNPROVEN, fresh_symbols, has_kind, is_misspelled, named
 from onnxfix.shapes.witness import Witness
 
 
@@ -43,13 +43,19 @@ def stale_shape(context: Context) -> Faults:
     That is a wrong rank or number, a number where the size varies, or one name for two sizes that
     can differ. onnxruntime folds Shape from such claims and returns wrong results without a
     warning. What is refuted is replaced by what is proven. What is neither, as below a custom
-    operator, stays.
+    operator, stays, unless it rests on an input size that an option has changed.
     """
-    judge = _Judge(context)
+    judge, outdated = _Judge(context), _below_changed_inputs(context)
     # After a change of the inputs, following it is no fault of the model's.
     severity: Severity | None = "note" if context.options.reshapes_inputs else None
     for claim in context.claims:
         old, shape = claim.declared.dims, claim.fact.shape
+        if claim.name in outdated and old and (shape is None or len(old) == len(shape)):
+            new = _without_old_sizes(claim, keeps_rank=outdated[claim.name])
+            if new != claim.declared:
+                message = f"it rests on the old inputs: {claim.declared} -> {new}"
+                yield Fault(claim, message, partial(set_claim, claim, new), "note")
+                continue
         if old is None or shape is None or old == shape or claim.declared.wrap != claim.fact.wrap:
             continue
         if len(old) != len(shape):
@@ -66,6 +72,37 @@ def stale_shape(context: Context) -> Faults:
             )
             truth = truth if len(truth) < 40 else "follows the inputs"
             yield dims_fault(claim, dims, f"axis {axis} {truth}", severity)
+
+
+def _below_changed_inputs(context: Context) -> dict[str, bool]:
+    """The values below an input that lost a number or its rank, and whether the ranks stayed."""
+    changed = {}
+    for name, kind in context.inputs.items() if context.options.reshapes_inputs else ():
+        old, new = context.original_inputs[name].dims, kind.dims
+        if old is not None and (new is None or len(old) != len(new)):
+            changed[name] = False
+        elif any(
+            type(a) is int and 0 <= a != b for a, b in zip(old or (), new or (), strict=False)
+        ):
+            changed[name] = True
+    for node in context.index.nodes() if changed else ():
+        if found := [changed[name] for name in node.reads() if name in changed]:
+            bodies = filter(None, (*node.bodies, context.index.callee(node)))
+            reached = [*node.outputs, *(name for body in bodies for name in body.inputs)]
+            changed.update(dict.fromkeys(filter(None, reached), all(found)))
+    return changed
+
+
+def _without_old_sizes(claim: Claim, keeps_rank: bool) -> Declared:
+    old = claim.declared
+    if claim.fact.shape is None and not (keeps_rank and claim.role != "value_info"):
+        return old._replace(dims=None)
+    pairs = list(zip(old.dims or (), claim.proven_dims(), strict=True))
+    if not any(
+        isinstance(dim, int) and (proven is None or fresh_symbols(proven)) for dim, proven in pairs
+    ):
+        return old
+    return old._replace(dims=tuple(plain(proven) for _, proven in pairs))
 
 
 class _Judge:

@@ -144,14 +144,15 @@ def _pin(name: str) -> str:
 
 def _cause(context: Context, dim: Dim | None) -> str:
     if dim is None:
-        return "is not proven, as below a custom operator"
+        return "is not proven, as below a custom operator or an input of any rank"
     for text in fresh_symbols(dim):
-        origin = context.facts.origins[text]
-        what = (
-            "is not proven, and may depend on the data,"
-            if text[0] == UNPROVEN
-            else "depends on the data"
-        )
-        return f"{what} from {origin or 'an input'} on; cut the model there, or pad to a fixed size"
+        origin = context.facts.origins[text] or "an input"
+        if text[0] == UNPROVEN:
+            return (
+                f"is not proven from {origin} on: it depends on the data, or runtimes differ on it"
+            )
+        if getattr(origin, "op", "") == "Resize":
+            return f"follows the inputs through {origin}; pin them with --dim"
+        return f"depends on the data from {origin} on; cut the model there, or pad to a fixed size"
     names = [name for name in sorted(context.input_dim_names) if named(name).text in symbols(dim)]
     return f"is dynamic; pin it with {' '.join(map(_pin, names))}"

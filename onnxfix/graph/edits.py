@@ -139,6 +139,7 @@ class Editor:
                 scope.proto.value_info, [e for e in scope.proto.value_info if id(e) not in entries]
             )
         index = self.index
+        vars(index).pop("uses", None)
         remove(index.model.graph.input, lambda entry: entry.name in self._dropped_inputs)
         if self.index_is_stale:
             index = Index(index.model, index.weights)
@@ -150,7 +151,7 @@ class Editor:
         """Remove what only the replaced inputs needed. Returns whether that took any node."""
         scopes = {id(scope.proto): scope for scope in index.scopes}
         pending = [(scopes.get(id(home.proto)), name) for home, name in self._released if home]
-        uses = index.use_counts()
+        uses = index.uses.copy()
         gone: dict[Scope, set[str]] = defaultdict(set)
         took_nodes = False
         while pending:

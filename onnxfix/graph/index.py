@@ -224,7 +224,8 @@ class Index:
             return None
         return self.functions.get((node.proto.domain, node.proto.op_type, node.proto.overload))
 
-    def use_counts(self) -> Counter[tuple[Scope | None, str]]:
+    @cached_property
+    def uses(self) -> Counter[tuple[Scope | None, str]]:
         """How often each value is read or returned, by the scope that defines it."""
         counts: Counter[tuple[Scope | None, str]] = Counter()
         for scope in self.scopes:

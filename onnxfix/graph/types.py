@@ -21,6 +21,10 @@ class Declared(NamedTuple):
     dtype: int
     dims: tuple[DeclaredDim, ...] | None
 
+    @property
+    def is_scalar(self) -> bool:
+        return self.dims == () and not self.wrap
+
     def __str__(self) -> str:
         text = dtype_text(self.dtype) + shape_text(self.dims)
         return "".join(f"{kind} of " for kind in self.wrap) + text

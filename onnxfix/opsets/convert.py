@@ -6,14 +6,13 @@ from collections.abc import Iterable
 
 from onnx import helper, version_converter
 
-from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
 from onnxfix.opsets.forms import conform, require_known_values
 from onnxfix.opsets.meanings import COVERED, MEANINGS
-from onnxfix.opsets.moves import MisfitError, fits
+from onnxfix.opsets.moves import MisfitError, fits, wrong_type
 from onnxfix.shapes import Facts
 from onnxfix.shapes.claims import plain_type
 
@@ -61,7 +60,8 @@ def _convert(node: Node, version: int, facts: Facts) -> Patch | None:
     ):
         conform(patch, facts)
     require_known_values(patch)
-    _require_types(patch, facts)
+    if problem := wrong_type(patch, facts):
+        raise MisfitError(problem)
     return patch
 
 
@@ -93,17 +93,3 @@ def _convert_with_onnx(patch: Patch, low: int, high: int, facts: Facts) -> None:
     if (converted.op_type, converted.input[:]) != (patch.op, node.inputs):
         raise MisfitError(f"onnx changes its inputs between opsets {start} and {end}")
     patch.attributes = {attribute.name: attribute for attribute in converted.attribute}
-
-
-def _require_types(patch: Patch, facts: Facts) -> None:
-    schema = find_schema(patch.node.domain, patch.op, patch.version)
-    assert schema is not None
-    for operands, formal_at in ((patch.inputs, schema.input), (patch.outputs, schema.output)):
-        for position, operand in enumerate(operands):
-            formal = formal_at(position)
-            if not (formal and operand and isinstance(operand, str)):
-                continue
-            fact = facts.get(patch.node.scope, operand)
-            if fact.dtype and not formal.takes(fact.wrap, fact.dtype):
-                kind = " of ".join((*fact.wrap, dtype_text(fact.dtype)))
-                raise MisfitError(f"{formal.name} cannot be {kind} in opset {patch.version}")

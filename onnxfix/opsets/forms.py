@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import New, Patch, vector
@@ -11,7 +11,7 @@ from onnxfix.graph.tensors import constant_tensor
 from onnxfix.opsets.moves import MisfitError, fit_schema, values_of
 from onnxfix.opsets.split import split_form
 from onnxfix.shapes import Facts
-from onnxfix.shapes.expr import lowest
+from onnxfix.shapes.expr import Dim, Expr, lowest
 from onnxfix.shapes.ops.elementwise import REDUCTIONS
 
 _GRID_MODES = {b"bilinear": b"linear", b"bicubic": b"cubic"}
@@ -68,11 +68,17 @@ def _resize(patch: Patch, facts: Facts) -> list[str]:
         _from_resize_10(patch, upsamples, facts)
         steps.append("pass the scales as the third input")
     if patch.version < 18 and "axes" in patch.attributes:
-        rank = len(facts.input(patch.node).shape or ())
-        if not rank or patch.get("axes") != list(range(rank)):
-            _spread_over_axes(patch, 2, patch.get("axes"), 1.0, facts)
+        shape, axes = facts.input(patch.node).shape or (), patch.get("axes")
+        if axes != list(range(len(shape))):
+            if patch.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
+                raise MisfitError("cropping along some axes needs opset 18")
+            by_sizes = bool(patch.input(3))
+            _spread_over_axes(
+                patch, 2 + by_sizes, axes, shape if by_sizes else [1] * len(shape), facts
+            )
+            patch.inputs[1] = ""
         del patch.attributes["axes"]
-        steps.append("give a scale for each axis")
+        steps.append("give a scale or size for each axis")
     for position, name in ((1, "roi"), (2, "scales")):
         if patch.version < 13 and not patch.input(position) and any(patch.inputs[2:]):
             patch.set_input(position, vector([], FLOAT))
@@ -96,23 +102,25 @@ def _from_resize_10(patch: Patch, upsamples: bool, facts: Facts) -> None:
 
 
 def _spread_over_axes(
-    patch: Patch, position: int, axes: list[int] | None, fill: float, facts: Facts
+    patch: Patch, position: int, axes: list[int] | None, fill: Sequence[Dim], facts: Facts
 ) -> None:
     """Make an input that has values for some axes (one or two rounds of them) cover all."""
-    shape, values = facts.input(patch.node).shape, values_of(patch, position, facts)
-    if not (shape and axes and values) or len(values) % len(axes):
+    values, spread = values_of(patch, position, facts), []
+    if not (fill and axes and values) or len(values) % len(axes):
         raise MisfitError("its axes need opset 18, unless the rank and the values are constants")
-    spread = []
     for start in range(0, len(values), len(axes)):
-        given = {axis % len(shape): values[start + at] for at, axis in enumerate(axes)}
-        spread += [given.get(axis, fill) for axis in range(len(shape))]
+        given = {axis % len(fill): values[start + at] for at, axis in enumerate(axes)}
+        spread += [given.get(axis, other) for axis, other in enumerate(fill)]
+    if any(isinstance(item, Expr) for item in spread):
+        raise MisfitError("its axes need opset 18, unless the other axes are pinned with --dim")
     patch.inputs[position] = vector(spread, facts.input(patch.node, position).dtype)
 
 
 def _pad(patch: Patch, facts: Facts) -> list[str]:
     if patch.version >= 18 or not patch.input(3):
         return []
-    _spread_over_axes(patch, 1, values_of(patch, 3, facts), 0, facts)
+    rank = len(facts.input(patch.node).shape or ())
+    _spread_over_axes(patch, 1, values_of(patch, 3, facts), [0] * rank, facts)
     del patch.inputs[3:]
     return ["give pads for each axis"]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.patch import New, Patch, vector
-from onnxfix.opsets.moves import MisfitError
+from onnxfix.opsets.moves import MisfitError, shape_of_input
 from onnxfix.shapes import Facts
 
 COVERED = range(7, 30)
@@ -25,9 +25,9 @@ def _softmax(patch: Patch, up: bool, facts: Facts) -> None:
     if axis == -1 or (shape and all(dim == 1 for dim in shape[axis:][1:])):
         patch.attributes["axis"] = axis
     elif up:
-        patch.inputs, patch.attributes["axis"] = [New("Flatten", x, axis=axis)], 1
         keeps_zero = {"allowzero": 1} if patch.version >= 14 else {}
-        patch.then = New("Reshape", New("Shape", x), **keeps_zero)
+        patch.then = New("Reshape", shape_of_input(patch, facts), **keeps_zero)
+        patch.inputs, patch.attributes["axis"] = [New("Flatten", x, axis=axis)], 1
     elif shape is None:
         raise MisfitError("before opset 13 it needs a transposition, and the rank is not proven")
     else:
@@ -78,6 +78,21 @@ def _mean_variance(patch: Patch, up: bool, facts: Facts) -> None:
     patch.attributes.setdefault("axes", [0, 2, 3])
 
 
+def _dropout(patch: Patch, up: bool, facts: Facts) -> None:
+    """Its mask became bool in opset 10, and is only defined from 12 on."""
+    scope, mask = patch.node.scope, "".join(patch.outputs[1:])
+    if mask and not scope.index.uses[scope, mask]:
+        del patch.outputs[1:]
+    elif mask and not up:
+        raise MisfitError("its mask is in use, and only defined from opset 12 on")
+
+
+def _per_axis_scale(patch: Patch, up: bool, facts: Facts) -> None:
+    if not up and facts.input(patch.node, 1).shape not in ((), (1,)):
+        raise MisfitError("a scale for each slice needs opset 13")
+    patch.attributes.pop("axis", None)
+
+
 def _blocked(reason: str, when: Callable[[Patch, bool, Facts], object]) -> Step:
     def step(patch: Patch, up: bool, facts: Facts) -> None:
         if when(patch, up, facts):
@@ -109,10 +124,6 @@ def _window_in_padding(patch: Patch, up: bool, facts: Facts) -> bool:
     )
 
 
-_per_axis_scale = _blocked(
-    "a scale for each slice needs opset 13",
-    lambda patch, up, facts: not up and facts.input(patch.node, 1).shape not in ((), (1,)),
-)
 _pool = _blocked("opset 22 drops its last window, which starts in the padding", _window_in_padding)
 
 MEANINGS: dict[str, dict[int, Step]] = {
@@ -123,12 +134,7 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "GroupNormalization": {21: _group_normalization},
     "HammingWindow": {29: _hamming_window},
     "MeanVarianceNormalization": {13: _mean_variance, 29: _mean_variance},
-    "Dropout": {
-        12: _blocked(
-            "its mask is only defined from opset 12 on",
-            lambda patch, up, facts: not up and any(patch.outputs[1:]),
-        )
-    },
+    "Dropout": {10: _dropout, 12: _dropout},
     "RoiAlign": {16: _roi_align},
     "BatchNormalization": {
         14: _blocked(

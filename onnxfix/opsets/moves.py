@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import AttributeProto
 
-from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY
+from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY, dtype_text
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Const, New, Operand, Patch
 from onnxfix.graph.schemas import Parameter, Schema, find_schema, history
@@ -69,6 +69,22 @@ def _fits(
     )
 
 
+def wrong_type(patch: Patch, facts: Facts) -> str | None:
+    """An input or output whose proven type the patch's opset does not allow."""
+    schema = find_schema(patch.node.domain, patch.op, patch.version)
+    assert schema is not None
+    for operands, formal_at in ((patch.inputs, schema.input), (patch.outputs, schema.output)):
+        for position, operand in enumerate(operands):
+            formal = formal_at(position)
+            if not (formal and operand and isinstance(operand, str)):
+                continue
+            fact = facts.get(patch.node.scope, operand)
+            if fact.dtype and not formal.takes(fact.wrap, fact.dtype):
+                kind = " of ".join((*fact.wrap, dtype_text(fact.dtype)))
+                return f"{formal.name} cannot be {kind} in opset {patch.version}"
+    return None
+
+
 def values_of(patch: Patch, position: int, facts: Facts) -> list[Any] | None:
     """The elements of an input, where each is a proven number."""
     operand = patch.input(position)
@@ -80,6 +96,16 @@ def values_of(patch: Patch, position: int, facts: Facts) -> list[Any] | None:
     if values is None or not all(isinstance(item, int | float) for item in values):
         return None
     return list(values)
+
+
+def shape_of_input(patch: Patch, facts: Facts) -> New:
+    """A Shape node for the first input, unless onnxruntime would fold it to the wrong answer."""
+    if source := facts.any_rank.get(patch.node.input(0)):
+        raise MisfitError(
+            f"it needs the shape of its input, which rests on the empty shape of '{source}';"
+            f" say what that means with --input-shape {source}=any, or {source}= for a scalar"
+        )
+    return New("Shape", patch.inputs[0])
 
 
 def fit_schema(patch: Patch, schema: Schema, facts: Facts) -> list[str]:
@@ -176,8 +202,8 @@ def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema, facts:
     operand: Operand
     if value is None and getattr(attribute, "type", 0) in _CONSTANT_ATTRIBUTE:
         # A function's attribute: a Constant can refer to it as well.
-        if patch.version < 12:
-            raise MisfitError(f"{name} refers to an attribute of the function")
+        if patch.version < 12 or not _is_always_given(patch.node, attribute.ref_attr_name):
+            raise MisfitError(f"{name} refers to an attribute that a caller may leave out")
         operand = New("Constant", **{_CONSTANT_ATTRIBUTE[attribute.type]: attribute})
         if formal.name in _ONE_AS_VECTOR and attribute.type == AttributeProto.INT:
             operand = New("Reshape", operand, Const((1,), (1,)))
@@ -198,6 +224,14 @@ def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema, facts:
     if patch.version < 15:
         raise MisfitError(f"{name} needs the type of the first input, which is not proven")
     return New("CastLike", operand, patch.inputs[0])
+
+
+def _is_always_given(node: Node, reference: str) -> bool:
+    function, index = node.scope.root, node.scope.index
+    if any(default.name == reference for default in getattr(function.proto, "attribute_proto", ())):
+        return True
+    calls = [call for call in index.nodes() if index.callee(call) is function]
+    return all(call.get(reference) is not None for call in calls)
 
 
 def _are_held(values: tuple[Any, ...], dtype: int) -> bool:

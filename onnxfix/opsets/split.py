@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from onnxfix.graph.patch import New, Operand, Patch, vector
-from onnxfix.opsets.moves import MisfitError, values_of
+from onnxfix.opsets.moves import MisfitError, shape_of_input, values_of
 from onnxfix.shapes import Facts
 from onnxfix.shapes.algebra import exact_quotient
 from onnxfix.shapes.ops.layout import chunk_sizes
@@ -18,6 +18,7 @@ class Split:
     """A Split as a patch has it."""
 
     patch: Patch
+    facts: Facts
     count: int
     axis: int | None  # None where a function's attribute gives it
     length: int | None  # of the axis, where that is a proven number
@@ -40,7 +41,9 @@ class Split:
         else:
             divides = count == 1 or (dim is not None and exact_quotient(dim, count) is not None)
         has_sizes = bool(patch.input(1)) or "split" in patch.attributes
-        return cls(patch, count, axis, length, divides, has_sizes, sizes if is_list else None)
+        return cls(
+            patch, facts, count, axis, length, divides, has_sizes, sizes if is_list else None
+        )
 
     @property
     def where(self) -> str:
@@ -58,7 +61,7 @@ class Split:
         if self.patch.version < 13 or self.axis is None:
             cause = "set by the caller" if self.axis is None else "dynamic; pin it with --dim"
             raise MisfitError(f"the sizes cannot be listed, as its axis is {cause}")
-        length = New("Gather", New("Shape", self.patch.inputs[0]), vector([self.axis]))
+        length = New("Gather", shape_of_input(self.patch, self.facts), vector([self.axis]))
         count = self.count
         if known:
             rest = [size == -1 for size in known]

@@ -72,6 +72,7 @@ class Facts:
     # What every run needs of the sizes, as (a, "==" or "<=" or "broadcast", b).
     conditions: set[tuple[Dim, str, Dim]] = field(default_factory=set)
     origins: dict[str, Node | None] = field(default_factory=dict)  # of the fresh symbols
+    any_rank: dict[str, str] = field(default_factory=dict)  # values, with the input that opens it
 
     def get(self, scope: Scope, name: str) -> Fact:
         fact = self.values[scope].get(name)
@@ -90,7 +91,7 @@ class Facts:
         self.origins[text] = origin
         return symbol(text)
 
-    def join(self, facts: Iterable[Fact], origin: Node | None, all_occur: bool = False) -> Fact:
+    def join(self, facts: Iterable[Fact], origin: Node | None) -> Fact:
         """What holds for whichever of them a run takes."""
         first, *others = dict.fromkeys(facts)
         if not others:
@@ -109,7 +110,7 @@ class Facts:
             if len(set(dims)) == 1:
                 return dims[0]
             known = not any(has_kind(dim, UNPROVEN) for dim in dims)
-            varies = (all_occur and known) or any(differ(dims[0], dim) for dim in dims[1:])
+            varies = known or any(differ(dims[0], dim) for dim in dims[1:])
             return self.fresh(VARIES if varies else UNPROVEN, origin)
 
         return Fact(tuple(map(merge, zip(*shapes, strict=True))), None, dtype, wrap)

@@ -7,6 +7,7 @@ and in quotes otherwise, so that no name can pass for a formula or for a fresh s
 import ast
 import keyword
 import re
+from functools import lru_cache
 
 from onnxfix.shapes.expr import Dim, Expr, symbol, symbols
 
@@ -22,6 +23,11 @@ _PLACEHOLDER = re.compile(
 def is_placeholder(name: str) -> bool:
     """Whether a dim name only says "dynamic", so that two uses need not mean one size."""
     return _PLACEHOLDER.fullmatch(name.strip()) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_misspelled(dim: int | str | None) -> bool:
+    return dim < 0 if isinstance(dim, int) else dim is not None and is_placeholder(dim)
 
 
 def named(name: str) -> Expr:

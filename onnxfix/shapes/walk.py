@@ -15,6 +15,7 @@ from onnxfix.graph.index import Attributes, Index, Node, Scope
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import declared
 from onnxfix.shapes import control, ops  # noqa: F401 - they register their rules
+from onnxfix.shapes.any_rank import from_any_rank
 from onnxfix.shapes.call import RULES, Call, ConflictError, UnprovenError
 from onnxfix.shapes.element_types import output_dtypes
 from onnxfix.shapes.expr import Dim, Expr, TooComplexError
@@ -49,6 +50,7 @@ class Walker:
         self.loop_depth = 0
         self.sizes: dict[Dim, None] = {}  # formulas that cannot be negative, in the order found
         self.measured: set[Dim] = set()  # what Shape has returned
+        self.resized: dict[tuple[Dim, float], Dim] = {}  # by scales that have no formula
         self.fed = set(index.feeds)
         self._known: dict[tuple[Any, ...], list[Fact]] = {}
 
@@ -129,7 +131,8 @@ class Walker:
             self.facts.values[scope] = first
             for name in first if others else ():
                 seen = [env.get(name, UNKNOWN) for env in visits[scope]]
-                first[name] = self.facts.join(seen, scope.producers.get(name), all_occur=True)
+                first[name] = self.facts.join(seen, scope.producers.get(name))
+        self.facts.any_rank = from_any_rank(self.index, self.facts)
         return self.facts
 
     def _bound(self, attributes: Attributes) -> Attributes:

@@ -37,4 +37,6 @@ def explain_unreadable(head: bytes, error: Exception) -> str:
         return "subgraphs or types are nested deeper than protobuf reads (about 30 subgraphs)"
     if starts_like_a_model and (isinstance(error, CutOffError) or "no graph" in str(error)):
         return "the file is cut off (truncated); download or copy it again"
+    if starts_like_a_model:
+        return "the model is damaged, or its subgraphs are nested too deep; export or copy it again"
     return "this is not an ONNX model, or it is damaged; export or download it again"

@@ -28,7 +28,14 @@ def environment(folder, *requirements):
 def test_the_main_job_runs(source, tmp_path):
     requirement = f"git+file://{ROOT}"
     if source != "git":
-        call(environment(tmp_path / "builder", "build") / "python", "-m", "build", "-o", tmp_path, ROOT)
+        call(
+            environment(tmp_path / "builder", "build") / "python",
+            "-m",
+            "build",
+            "-o",
+            tmp_path,
+            ROOT,
+        )
         (requirement,) = tmp_path.glob("*.whl")
         assert next(tmp_path.glob("*.tar.gz")).stat().st_size < 1 << 20
     tools = environment(tmp_path, requirement)

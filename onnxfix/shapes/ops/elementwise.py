@@ -32,6 +32,13 @@ def identity(call: Call) -> Fact:
 
 @rule(_SAME_SHAPE)
 def same_shape(call: Call) -> Fact:
+    op, rank = call.node.op, len(call.x.shape or ())
+    if rank and op.endswith("max") and "axis" in call.attributes and call.node.version >= 11:
+        call.axis(call.get("axis"), rank)
+    elif rank and op == "PRelu" and call.node.version >= 7 and call.input(1).shape:
+        call.broadcast([call.shape(), call.shape(1)])
+    elif rank > 1 and op == "InstanceNormalization" and call.input(1).shape:
+        call.same((0, 1), (1, 0))
     return Fact(call.x.shape)
 
 

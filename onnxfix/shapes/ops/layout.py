@@ -7,6 +7,7 @@ from onnxfix.shapes.algebra import ceildiv, exact_quotient, floordiv, minimum
 from onnxfix.shapes.call import Call, ConflictError, UnprovenError, plainest, replaced, rule
 from onnxfix.shapes.expr import Dim, Expr, product
 from onnxfix.shapes.facts import Fact
+from onnxfix.shapes.symbols import readable
 from onnxfix.shapes.values import flat, is_small, to_array
 
 
@@ -14,17 +15,19 @@ from onnxfix.shapes.values import flat, is_small, to_array
 def reshape(call: Call) -> Fact:
     x, target = call.x, call.dims(1, "shape")
     copies_zero = not call.get("allowzero", 0)
+    doubtful = [
+        at for at, dim in enumerate(target) if copies_zero and _may_round_to_zero(call, dim)
+    ]
     dims: list[Dim | None] = []
     for axis, dim in enumerate(target):
         if dim == 0 and copies_zero:
             dim = None if x.shape is None else x.shape[axis]
         elif dim is not None and dim != -1 and not call.is_size(dim):
             dim = None  # it may turn out to be -1
-        elif (
-            copies_zero and -1 in target and isinstance(dim, Expr) and _may_round_to_zero(call, dim)
-        ):
-            copied = x.dim(axis)
-            dim = dim if copied is None else dim + copied * (1 - minimum(dim, 1))
+        elif axis in doubtful and -1 in target and dim and (copied := x.dim(axis)):
+            dim = dim + copied * (1 - minimum(dim, 1))
+        elif doubtful == [axis] and -1 not in target:
+            dim = None  # the count of elements gives it
         dims.append(dim)
     open_axes = [axis for axis, dim in enumerate(dims) if dim is None or dim == -1]
     if x.shape is not None and len(open_axes) <= 1:
@@ -36,50 +39,42 @@ def reshape(call: Call) -> Fact:
     return Fact(tuple(call.or_fresh(dim, 1) for dim in dims), x.value)
 
 
-def _may_round_to_zero(call: Call, dim: Expr) -> bool:
+def _may_round_to_zero(call: Call, dim: Dim | None) -> bool:
     """As n // 2 does at 1. A size that is 0 only where a tensor is empty is taken as it stands."""
-    if dim.lo > 0 or "//" not in dim.text or dim in call.walker.measured or call.x.shape is None:
+    if not isinstance(dim, Expr) or dim.lo > 0 or "//" not in dim.text or call.x.shape is None:
         return False
-    return exact_quotient(product(call.x.shape), dim) is None
+    return dim not in call.walker.measured and exact_quotient(product(call.x.shape), dim) is None
 
 
 def _rest(call: Call, source: list[Dim], target: list[Dim], is_open: bool) -> Dim | None:
     """The size that the one open axis gets."""
-    counts = product(source), product(target)
-    if isinstance(counts[0], int) and isinstance(counts[1], int):
-        fits = (not counts[1] or not counts[0] % counts[1]) if is_open else counts[0] == counts[1]
-        if not fits:
-            wanted = [str(item) for item in call.elements(1, "shape")]
-            raise ConflictError(
-                f"{call.describe(0)} has {counts[0]} elements, which do not fit the target"
-                f" [{', '.join(wanted)}]" + _first_difference(source, target, is_open),
-                elements=counts[0],
-            )
-    if not is_open:
-        call.require(counts[0], "==", counts[1])
-    if not is_open or counts[1] == 0:
-        return None
-    return floordiv(*counts) if isinstance(counts[1], int) else _cancelled(source, target)
-
-
-def _first_difference(source: list[Dim], target: list[Dim], is_open: bool) -> str:
-    if is_open:
-        return f", as they do not divide by {product(target)}"
-    pairs = enumerate(zip(source, target, strict=False))
-    where = next((f": axis {axis} is {a}, not {b}" for axis, (a, b) in pairs if a != b), "")
-    return f" of {product(target)}{where}"
-
-
-def _cancelled(source: list[Dim], target: list[Dim]) -> Dim:
-    left = []
-    for dim in target:
-        if isinstance(dim, Expr) and dim in source:
+    differing = [
+        (at, a, b) for at, (a, b) in enumerate(zip(source, target, strict=False)) if a != b
+    ]
+    for dim in [dim for dim in target if isinstance(dim, Expr)]:
+        if dim in source:
             source.remove(dim)
-        else:
-            left.append(dim)
-    top, bottom = product(source), product(left)
-    quotient = exact_quotient(top, bottom)
-    return floordiv(top, bottom) if quotient is None else quotient
+            target.remove(dim)
+    have, need = product(source), product(target)
+    if (
+        isinstance(have, int)
+        and isinstance(need, int)
+        and (need and have % need if is_open else have != need)
+    ):
+        wanted = ", ".join(str(item) for item in call.elements(1, "shape"))
+        problem = (
+            f"{have} elements do not divide by {need}"
+            if is_open
+            else f"{have} elements are not {need}"
+        )
+        for axis, size, other in () if is_open else differing[:1]:
+            problem += (
+                f", and axis {axis} is {readable(size)} where the target has {readable(other)}"
+            )
+        raise ConflictError(f"{call.describe(0)} does not fit the target [{wanted}]: {problem}")
+    if not is_open:
+        call.require(have, "==", need)
+    return floordiv(have, need) if is_open and need != 0 else None
 
 
 @rule("Flatten")
@@ -252,6 +247,13 @@ def depth_and_space(call: Call) -> Fact:
     (batch, channels, *space), block = call.shape(), call.get("blocksize")
     if block <= 0 or len(space) != 2:
         raise UnprovenError
+    divided = {1: block * block} if call.node.op == "DepthToSpace" else {2: block, 3: block}
+    for axis, divisor in divided.items():
+        if isinstance(dim := call.shape()[axis], int) and dim % divisor:
+            message = (
+                f"axis {axis} of {call.describe(0)} is {dim}, which does not divide by {divisor}"
+            )
+            raise ConflictError(message, axis=axis)
     if call.node.op == "DepthToSpace":
         return Fact((batch, floordiv(channels, block * block), *(dim * block for dim in space)))
     return Fact((batch, channels * block * block, *(floordiv(dim, block) for dim in space)))

@@ -13,6 +13,7 @@ from onnxfix.shapes.call import Call, ConflictError, UnprovenError, rule
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import Fact, Shape
 from onnxfix.shapes.ops.arithmetic import floor, scaled
+from onnxfix.shapes.symbols import UNPROVEN, VARIES, has_kind
 
 
 def matmul_shape(call: Call, second: int = 1) -> Shape:
@@ -39,7 +40,14 @@ def gemm_shape(call: Call, second: int = 1) -> Shape:
 
 @rule("Gemm")
 def gemm(call: Call) -> Fact:
-    return Fact(gemm_shape(call))
+    shape, bias = gemm_shape(call), call.input(2).shape or ()
+    for axis in range(-min(len(bias), len(shape)), 0):
+        if isinstance(bias[axis], int) and bias[axis] != 1 and differ(bias[axis], shape[axis]):
+            raise ConflictError(
+                f"axis {axis % len(shape)} of its product is {shape[axis]}, but the bias"
+                f" {call.describe(2)} has {bias[axis]}"
+            )
+    return Fact(shape)
 
 
 @rule("Einsum")
@@ -53,6 +61,11 @@ def einsum(call: Call) -> Fact:
         end = len(shape) - len(tail)
         middles.append(shape[len(head) : end])
         for letter, dim in zip(head + tail, shape[: len(head)] + shape[end:], strict=True):
+            if len({1, dim, sizes.get(letter, 1)}) == 3 and differ(dim, sizes[letter]):
+                message = (
+                    f"'{letter}' is {dim} in {call.describe(position)}, but {sizes[letter]} before"
+                )
+                raise ConflictError(message)
             sizes[letter] = broadcast(sizes.get(letter, 1), dim)
     if not arrow:
         right = "..." + "".join(sorted(letter for letter in sizes if left.count(letter) == 1))
@@ -85,7 +98,7 @@ def windows(call: Call, space: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim
             dims.append(ceildiv(dim, stride) if agreed else call.fresh())
             continue
         room = dim + begin + end - extent
-        if at_most(room, -1) and not pooling:
+        if at_most(room, -2 * stride if pooling else -1):
             raise ConflictError(
                 f"axis {axis + 2} of {call.describe(0)} is {dim}, but the kernel needs"
                 f" {extent - begin - end}",
@@ -97,7 +110,7 @@ def windows(call: Call, space: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim
             count = ceildiv(room, stride) + 1
             starting_inside = minimum(count, ceildiv(dim + begin, stride))
             # Before opset 22 onnx counts a window that starts in the padding, and runtimes do not.
-            disputed = call.node.version < 22 and differ(count, starting_inside)
+            disputed = call.node.version < 22 and count != starting_inside
             count = call.fresh() if disputed else starting_inside
         dims.append(call.fresh() if at_most(room, -1) else count)
     return dims
@@ -183,6 +196,11 @@ def _scaled(call: Call, dim: Dim, scale: Any) -> Dim | None:
         single = math.floor(np.float32(dim) * np.float32(scale))
         return single if single == math.floor(dim * scale) else None
     size: Dim | None = floor(call, scaled(dim, scale))
+    if size is None and scale > 0 and not has_kind(dim, UNPROVEN):
+        # No formula gives a float's rounding, but the size does vary with the input's.
+        size = call.walker.resized.setdefault(
+            (dim, scale), call.walker.facts.fresh(VARIES, call.node)
+        )
     return size
 
 
@@ -208,6 +226,8 @@ def layer_normalization(call: Call) -> list[Fact]:
 def recurrent(call: Call) -> list[Fact]:
     shape = call.x.shape or (call.fresh(), call.fresh(), call.fresh())
     steps, batch, _ = shape
+    if call.x.shape and len(call.input(1).shape or ()) == 3 and not call.node.domain:
+        call.same((0, 2), (1, 2))
     directions = 2 if call.get("direction") == b"bidirectional" else 1
     hidden = call.or_fresh(call.get("hidden_size"))
     if call.get("layout", 0):
