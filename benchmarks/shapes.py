@@ -19,7 +19,7 @@ import zoo
 
 import onnxfix
 from onnxfix.graph.index import Index
-from onnxfix.graph.tensors import Weights
+from onnxfix.graph.weights import Weights
 from onnxfix.shapes import infer
 
 FUNCTIONS = {"floor": math.floor, "ceiling": math.ceil, "Min": min, "Max": max}

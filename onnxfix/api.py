@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Finding, Model, Result
-from onnxfix.options import Dims, InputShapes, Options, Sample, SplitMode, StrPath
+from onnxfix.options import Dims, InputShapes, Options, Sample, SplitMode, StrPath, output_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -80,7 +80,7 @@ def fix_file(
     options = Options.pick(locals())
     from onnxfix.jobs import run_file
 
-    return run_file(Path(src), Path(dst), options)
+    return run_file(Path(src), output_path(dst), options)
 
 
 def check(
@@ -138,7 +138,7 @@ def fix_many(
 
     chosen_rules(options)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    tasks = plan(list(map(Path, listed)), Path(out_dir))
+    tasks = plan(list(map(Path, listed)), output_path(out_dir, is_folder=True))
     return run_on(executor, tasks, options) if executor else (run_task(t, options) for t in tasks)
 
 
@@ -146,17 +146,12 @@ def check_inputs(
     model_or_path: ModelProto | StrPath, feeds: Mapping[str, Any] | StrPath
 ) -> list[Finding]:
     """Every way in which the arrays, or those in an .npz file, do not fit the model."""
-    from onnxfix.graph.index import Index
-    from onnxfix.graph.tensors import Weights
-    from onnxfix.inputs import load_sample, mismatches
-    from onnxfix.storage.read import read
+    from onnxfix.inputs import MISMATCH
 
-    if isinstance(model_or_path, str | os.PathLike):
-        stored = read(Path(model_or_path))
-        index = Index(stored.model, stored.weights)
-    else:
-        index = Index(_as_proto(model_or_path, Options()), Weights())
-    return mismatches(index, load_sample(feeds))
+    # The nodes have to be in order; all else is taken as it is.
+    select, ignore = ["node-order"], ["contradiction", "onnx-checker"]
+    result = check(model_or_path, inputs=[feeds], select=select, ignore=ignore)
+    return [finding for finding in result.findings if finding.rule == MISMATCH]
 
 
 def _as_proto(model: object, options: Options) -> ModelProto:

@@ -11,7 +11,7 @@ from typer import Option
 from onnxfix import __version__
 from onnxfix.errors import OnnxFixError, UsageError
 from onnxfix.findings import Result
-from onnxfix.options import Options, SplitMode
+from onnxfix.options import Options, SplitMode, output_path
 from onnxfix.report.console import Console, say
 from onnxfix.targets import TARGETS
 
@@ -49,12 +49,15 @@ Texts = list[str] | None
 )
 def onnxfix(
     paths: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="IN OUT | IN...", show_default=False, readable=False),
+        Texts,
+        typer.Argument(
+            metavar="IN OUT | IN",
+            help="Two files, or with one of the options under Files, any files and folders.",
+        ),
     ] = None,
     check: Annotated[bool, _files("--check", "Report only; takes files and folders.")] = False,
     out_dir: Annotated[
-        Path | None, _files("--out-dir", "Repair files and folders into DIR.", metavar="DIR")
+        str | None, _files("--out-dir", "Repair files and folders into DIR.", metavar="DIR")
     ] = None,
     in_place: Annotated[
         bool, _files("--in-place", "Repair files and folders where they are.")
@@ -149,7 +152,9 @@ def onnxfix(
         if style is Format.TEXT:
             console.error(str(error))
         else:
-            console.report(Result(None, input=paths[0] if paths else None, error=str(error)), False)
+            console.report(
+                Result(None, input=Path(paths[0]) if paths else None, error=str(error)), False
+            )
         raise typer.Exit(2) from error
 
 
@@ -185,7 +190,7 @@ def _names(texts: Texts) -> list[str]:
     return [name.strip() for text in texts or () for name in text.split(",") if name.strip()]
 
 
-def _tasks(paths: list[Path], check: bool, out_dir: Path | None, in_place: bool) -> "list[Task]":
+def _tasks(paths: list[str], check: bool, out_dir: str | None, in_place: bool) -> "list[Task]":
     modes = sum([check, out_dir is not None, in_place])
     if modes > 1:
         raise UsageError("give only one of --check, --out-dir and --in-place")
@@ -195,7 +200,12 @@ def _tasks(paths: list[Path], check: bool, out_dir: Path | None, in_place: bool)
         )
     from onnxfix.batch import Task, plan
 
-    return plan(paths, out_dir, in_place) if modes else [Task(*paths)]
+    if not modes:
+        return [Task(Path(paths[0]), output_path(paths[1]))]
+    if "" in paths:
+        raise UsageError("an input path is empty")
+    folder = None if out_dir is None else output_path(out_dir, is_folder=True)
+    return plan(list(map(Path, paths)), folder, in_place)
 
 
 def _cores() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
@@ -37,7 +38,7 @@ def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = Fa
     readers = {
         place: task
         for task in tasks.values()
-        for place in (task.source.resolve(), _entry(task.source))
+        for place in (_real(task.source), _entry(task.source))
     }
     writers: dict[Path, Task] = {}
     for (source, output), task in tasks.items():
@@ -49,12 +50,21 @@ def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = Fa
             raise UsageError(
                 f"{task.source} would be written over the input {readers[output].source}"
             )
-    return list(tasks.values())
+    # A link to a model that is repaired in place goes on pointing to it.
+    return [
+        t
+        for (source, _), t in tasks.items()
+        if not (in_place and source != _real(source) in writers)
+    ]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike resolve(), it takes a loop of links
 
 
 def _entry(path: Path) -> Path:
     """The place that a rename to this path replaces: a link itself, not what it points to."""
-    return path.parent.resolve() / path.name
+    return _real(path.parent) / path.name
 
 
 def _models(path: Path, out_dir: Path | None) -> list[tuple[Path, Path]]:
@@ -64,10 +74,10 @@ def _models(path: Path, out_dir: Path | None) -> list[tuple[Path, Path]]:
     def refuse(error: OSError) -> None:
         raise UsageError(f"cannot read the folder {error.filename}: {error.strerror}")
 
-    skipped, found = out_dir and out_dir.resolve(), []
+    skipped, found = out_dir and _real(out_dir), []
     for folder, folders, files in os.walk(path, onerror=refuse):
         folders[:] = [
-            name for name in folders if name[0] != "." and Path(folder, name).resolve() != skipped
+            name for name in folders if name[0] != "." and _real(Path(folder, name)) != skipped
         ]
         found += [
             Path(folder, name)
@@ -92,9 +102,9 @@ def run_task(task: Task, options: Options, progress: Progress | None = None) -> 
 def _outcome(future: Future[Result[None]], task: Task) -> Result[None]:
     try:
         return future.result()
-    except Exception as error:  # each kind of executor has its own
+    except (Exception, SystemExit) as error:  # each kind of executor has its own
         return Result.failure(
-            task.source, f"its worker died, perhaps for lack of memory ({type(error).__name__})"
+            task.source, f"its worker died or could not take the task: {error!r:.200}"
         )
 
 
@@ -143,7 +153,14 @@ def run_in_processes(tasks: Sequence[Task], options: Options, jobs: int) -> Iter
 
 
 def _start_worker() -> None:
+    from multiprocessing.process import BaseProcess, parent_process
+
+    def follow(parent: BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # an idle worker would print a traceback
+    threading.Thread(target=follow, args=[parent_process()], daemon=True).start()
 
 
 def _run_interruptibly(task: Task, options: Options) -> Result[None]:
@@ -151,4 +168,4 @@ def _run_interruptibly(task: Task, options: Options) -> Result[None]:
     try:
         return run_task(task, options)
     finally:
-        _start_worker()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,14 +1,17 @@
 """The entry point of the command."""
 
 import gc
+import os
 import signal
 import sys
 from pathlib import Path
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115 - None if closed
+        stream.reconfigure(errors="backslashreplace")
+        setattr(sys, name, stream)
     # Leave through the clean-up, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A run makes many objects and little garbage. Looking for it early costs a third of the time.
@@ -22,7 +25,7 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if len(arguments) != 2 or any(argument.startswith("-") for argument in arguments):
+    if len(arguments) != 2 or any(a[:1] in "-" or a.endswith(("/", os.sep)) for a in arguments):
         from onnxfix.arguments import app
 
         return int(app(prog_name="onnxfix"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -15,9 +16,10 @@ from onnxfix.graph.edits import Editor
 from onnxfix.graph.index import Index
 from onnxfix.graph.order import require_walkable
 from onnxfix.graph.patch import Patch
-from onnxfix.graph.tensors import Weights
 from onnxfix.graph.text import escape_text, has_invalid_text, restore_text
 from onnxfix.graph.types import declared
+from onnxfix.graph.weights import Weights
+from onnxfix.inputs import load_sample, mismatches
 from onnxfix.options import Options
 from onnxfix.rules import Context, Rule
 
@@ -40,7 +42,9 @@ def chosen_rules(options: Options) -> list[Rule]:
 
 def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
     """Edits `model`. A faulty graph is refused before any edit, but an option may be later."""
-    rules = chosen_rules(options)
+    rules, samples = chosen_rules(options), list(map(load_sample, options.inputs))
+    if not model.HasField("graph"):
+        raise ModelError("the model has no graph")
     is_text = not has_invalid_text(weights.weightless(model).SerializeToString())
     invalid_text = {} if is_text else escape_text(model)
     try:
@@ -54,6 +58,11 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
                     f"rule {rule.name} cannot work on this model ({error!r}); if onnx's checker"
                     f" passes the model, please report this, and use --ignore {rule.name}"
                 ) from error
+        context.samples = samples
+        for sample, feeds in zip(options.inputs, samples, strict=True):
+            where = f" of {sample}" if isinstance(sample, str | os.PathLike) else ""
+            found = mismatches(context.index, feeds)
+            context.findings += [replace(f, location=f.location + where) for f in found]
     finally:
         if invalid_text:
             restore_text(model, invalid_text)

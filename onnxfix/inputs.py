@@ -24,7 +24,7 @@ from onnxfix.shapes.symbols import is_placeholder
 from onnxfix.shapes.values import FOLLOWED
 
 Feeds = dict[str, Any]
-RULE = "input-mismatch"
+MISMATCH = "input-mismatch"
 _LAYOUTS = {
     (0, 3, 1, 2): "it looks like NHWC where the model takes NCHW",
     (0, 2, 3, 1): "it looks like NCHW where the model takes NHWC",
@@ -53,32 +53,42 @@ def load_sample(sample: Sample) -> Feeds:
 
 def mismatches(index: Index, feeds: Mapping[str, Any]) -> list[Finding]:
     kinds = {entry.name: declared(entry.type) for entry in index.model.graph.input}
-    arrays = {
-        name: np.asarray(value)
-        for name, value in feeds.items()
-        if name in kinds and not kinds[name].wrap
-    }
-    found = list(_wrong_names(index, kinds, feeds))
-    for name, array in arrays.items():
-        found += _wrong_array(name, array, kinds[name])
-    found += _dims_bound_twice(arrays, kinds)
-    if found:
-        return found
+    found, arrays = list(_wrong_names(index, kinds, feeds)), {}
+    wrong_shapes: list[Finding] = []
+    for name, kind in kinds.items():
+        if feeds.get(name) is None or not {"optional", "sequence"}.issuperset(kind.wrap):
+            continue
+        many = "sequence" in kind.wrap
+        for array in _arrays(name, feeds[name], many):
+            found += _wrong_type(name, array, kind.dtype)
+            wrong_shapes += _wrong_shape(name, array, kind.dims)
+            arrays.update({} if kind.wrap else {name: array})
+    if wrong_shapes := wrong_shapes + list(_dims_bound_twice(arrays, kinds)):
+        return found + wrong_shapes
     facts = infer(index, {name: _fact(array, kinds[name].dtype) for name, array in arrays.items()})
-    return [
+    return found + [
         _finding(str(conflict.node), f"with these inputs, {conflict.message}", **conflict.details)
         for conflict in facts.conflicts
         if conflict.certain
     ]
 
 
+def _arrays(name: str, value: Any, many: bool) -> list[NDArray[Any]]:
+    try:
+        return list(map(np.asarray, value if many else [value]))
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"input '{name}' is not {'a list of arrays' if many else 'an array'}"
+        ) from error
+
+
 def _finding(location: str, message: str, **details: Any) -> Finding:
-    return Finding(RULE, "error", location, message, details=details)
+    return Finding(MISMATCH, "error", location, message, details=details)
 
 
 def _fact(array: NDArray[Any], dtype: int) -> Fact:
     values = (array.astype(int) if array.dtype == bool else array).ravel()
-    followed = array.size <= FOLLOWED.get(dtype, -1)
+    followed = _dtype_of(array) == dtype and array.size <= FOLLOWED.get(dtype, -1)
     return Fact(array.shape, tuple(values.tolist()) if followed else None, dtype)
 
 
@@ -109,12 +119,18 @@ def _wrong_axes(shape: tuple[int, ...], dims: tuple[DeclaredDim, ...]) -> list[i
     return [axis for axis, (size, dim) in pairs if isinstance(dim, int) and 0 <= dim != size]
 
 
-def _wrong_array(name: str, array: NDArray[Any], kind: Declared) -> Iterator[Finding]:
-    location, shape, dims = f"input '{name}'", array.shape, kind.dims
-    if kind.dtype and _dtype_of(array) != kind.dtype:
-        wanted = dtype_text(kind.dtype).replace("double", "float64")
-        wanted += "32" * (wanted == "float")
-        yield _finding(location, f"its type is {array.dtype}, but the model takes {wanted}")
+def _wrong_type(name: str, array: NDArray[Any], dtype: int) -> Iterator[Finding]:
+    if dtype and _dtype_of(array) != dtype:
+        wanted = {"float": "float32", "double": "float64"}.get(text := dtype_text(dtype), text)
+        yield _finding(
+            f"input '{name}'", f"its type is {array.dtype}, but the model takes {wanted}"
+        )
+
+
+def _wrong_shape(
+    name: str, array: NDArray[Any], dims: tuple[DeclaredDim, ...] | None
+) -> Iterator[Finding]:
+    location, shape = f"input '{name}'", array.shape
     if not dims:
         return  # onnxruntime takes any rank for an empty shape
     if len(shape) != len(dims):

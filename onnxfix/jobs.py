@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
+from onnxfix import limits
 from onnxfix.engine import as_unrepaired, interface, interface_changes, repair
-from onnxfix.errors import ModelError, UsageError
+from onnxfix.errors import UsageError
 from onnxfix.findings import Finding, Result, Verification
-from onnxfix.graph.tensors import Weights, all_tensors, is_external
-from onnxfix.inputs import Feeds, load_sample, mismatches
+from onnxfix.graph.tensors import all_tensors, is_external
+from onnxfix.graph.weights import Weights
+from onnxfix.inputs import MISMATCH
 from onnxfix.options import Options
 from onnxfix.rules import Context
 from onnxfix.storage.atomic import Progress
@@ -29,9 +32,12 @@ def run_file(
     stored = read(source)
     if output:
         check_destination(stored, output, options.share_data)
-    result, context, samples = _repair(stored.model, stored.weights, options)
+    result, context = _repair(stored.model, stored.weights, options)
+    if stored.source.size > limits.PROTOBUF_BYTES:
+        message = "protobuf cannot read a file above 2 GB; move its weights out"
+        result.findings.append(Finding("weights-moved", "error", "the model", message, fixed=True))
     if options.verify:
-        result = replace(result, verification=_verify(read(source), stored, context, samples))
+        result = replace(result, verification=_verify(read(source), stored, context))
     if output is None or result.status == "failed":
         return replace(_unkept(result), input=source)
     changed = any(finding.fixed for finding in result.findings)
@@ -44,17 +50,17 @@ def run_file(
 def run_proto(model: ModelProto, options: Options, inplace: bool) -> Result[ModelProto]:
     if options.verify and any(map(is_external, all_tensors(model))):
         raise UsageError("verify needs the weights: load the external data, or use fix_file")
-    repaired = model
+    repaired, weights = model, Weights(measures=not inplace)
     if options.verify or not inplace:
         repaired = ModelProto()
         repaired.CopyFrom(model)
-    elif options.reshapes_inputs or options.opset or options.inputs:
-        check_proto(model, options)  # a refusal must come before the first edit
-    result, context, samples = _repair(repaired, Weights(), options)
+    elif options.reshapes_inputs or options.opset:
+        repair(weights.weightless(model), weights, options)  # refuse before the first edit
+    result, context = _repair(repaired, weights, options)
     if options.verify:
         with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
-            pair = _store(model, Path(folder, "a.onnx")), _store(repaired, Path(folder, "b.onnx"))
-            result = replace(result, verification=_verify(*pair, context, samples))
+            pair = _store(model, folder), _store(repaired, folder)
+            result = replace(result, verification=_verify(*pair, context))
         if result.status == "failed":
             return replace(_unkept(result), model=model)
         if inplace:
@@ -65,7 +71,7 @@ def run_proto(model: ModelProto, options: Options, inplace: bool) -> Result[Mode
 def check_proto(model: ModelProto, options: Options) -> Result[None]:
     if options.verify:
         return _unkept(run_proto(model, options, inplace=False))
-    weights = Weights()
+    weights = Weights(measures=True)
     return _unkept(_repair(weights.weightless(model), weights, options)[0])
 
 
@@ -75,40 +81,27 @@ def _unkept(result: Result[Any]) -> Result[Any]:
     )
 
 
-def _repair(
-    model: ModelProto, weights: Weights, options: Options
-) -> tuple[Result[Any], Context, list[Feeds]]:
-    if not model.HasField("graph"):
-        raise ModelError("the model has no graph")
-    samples = list(map(load_sample, options.inputs))
+def _repair(model: ModelProto, weights: Weights, options: Options) -> tuple[Result[Any], Context]:
     before = interface(model)
     context = repair(model, weights, options)
-    findings = list(context.findings)
-    for sample, feeds in zip(options.inputs, samples, strict=True):
-        where = f" of {sample}" if isinstance(sample, str | Path) else ""
-        findings += [
-            replace(f, location=f.location + where) for f in mismatches(context.index, feeds)
-        ]
-    return Result(None, findings, interface=interface_changes(before, model)), context, samples
+    return Result(None, context.findings, interface=interface_changes(before, model)), context
 
 
-def _store(model: ModelProto, path: Path) -> Stored:
-    copy = ModelProto()
+def _store(model: ModelProto, folder: str) -> Stored:
+    copy, name = ModelProto(), uuid.uuid4().hex  # onnx refuses a name that the working folder has
     copy.CopyFrom(model)
-    location = f"{path.name}.data"
-    onnx.save(copy, path, save_as_external_data=True, location=location, convert_attribute=True)
+    path = Path(folder, f"{name}.onnx")
+    onnx.save(copy, path, save_as_external_data=True, location=name, convert_attribute=True)
     return read(path)
 
 
-def _verify(
-    original: Stored, repaired: Stored, context: Context, samples: list[Feeds]
-) -> Verification:
+def _verify(original: Stored, repaired: Stored, context: Context) -> Verification:
     from onnxfix.verify.session import Rows, verify
 
-    if any(mismatches(context.index, feeds) for feeds in samples):
-        return Verification(
-            "inconclusive", "the given inputs do not fit the model, so nothing was run"
-        )
+    if any(finding.rule == MISMATCH for finding in context.findings):
+        return Verification("inconclusive", "the given inputs do not fit, so nothing was run")
+    if context.invalid_text:
+        return Verification("inconclusive", "onnxruntime cannot be fed names that are not UTF-8")
     batching = context.batching
     rows = Rows(batching.inputs, batching.outputs, batching.size) if batching.size else None
-    return verify(original, repaired, samples, rows)
+    return verify(original, repaired, context.samples, rows)

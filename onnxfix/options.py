@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from onnxfix.errors import UsageError
@@ -16,6 +17,16 @@ SplitMode: TypeAlias = Literal["auto", "sizes", "num-outputs", "keep"]
 Dims: TypeAlias = Mapping[str, int | str]
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str] | None]  # None is any rank
 Sample: TypeAlias = StrPath | Mapping[str, Any]  # an .npz file, or arrays by input name
+
+
+def output_path(given: StrPath, is_folder: bool = False) -> Path:
+    """Path would turn an unset shell variable into ".", and "folder/" into a file's name."""
+    text = os.fspath(given)
+    if not text:
+        raise UsageError("the output path is empty")
+    if text.endswith(("/", os.sep)) and not is_folder:
+        raise UsageError(f"the output {text} is a folder; name a file, or use --out-dir")
+    return Path(text)
 
 
 @dataclass(frozen=True)
@@ -43,11 +54,19 @@ class Options:
         for name in ("inputs", "select", "ignore"):
             if isinstance(given.get(name), str | os.PathLike | Mapping):
                 given[name] = [given[name]]
+        # A lazy mapping, as numpy.load gives, would not reach a worker.
+        samples = given.get("inputs", ())
+        given["inputs"] = [dict(s) if isinstance(s, Mapping) else s for s in samples]
         return cls(**given)
 
     def __post_init__(self) -> None:
         if self.split not in get_args(SplitMode):
             raise UsageError(f"--split takes {', '.join(get_args(SplitMode))}, not '{self.split}'")
+        if not isinstance(self.opset, int | None):
+            raise UsageError(f"opset takes a number, not {self.opset!r}")
+        for name, shape in self.input_shapes.items():
+            if isinstance(shape, str) or not isinstance(shape, Iterable | None):
+                raise UsageError(f"the shape of '{name}' must be a list of dims, not {shape!r}")
         if self.verify and find_spec("onnxruntime") is None:
             raise UsageError(
                 "--verify needs onnxruntime, the extra onnxfix[verify]: pip install onnxruntime"

@@ -59,6 +59,7 @@ class Context:
         self.original_inputs = self.inputs
         self.disputed: set[str] = set()  # values whose declared type may be the intended one
         self.batching = Batching()
+        self.samples: list[dict[str, Any]] = []  # of --inputs
 
     @property
     def inputs(self) -> dict[str, Declared]:

@@ -67,6 +67,11 @@ class Mirror:
         own = {id(tensor): tensor for tensor in made if tensor.name}
         own |= {id(t): t for t in read if isinstance(t, gs.Constant) and id(t) not in outer}
         self.tensors[id(graph)] = {tensor.name: tensor for tensor in own.values()}
+        for tensor in own.values():
+            if self.tensors[id(graph)][tensor.name] is not tensor:
+                raise ModelError(
+                    f"several tensors are called '{tensor.name}'; give each its own name"
+                )
         constants = [tensor for tensor in own.values() if isinstance(tensor, gs.Constant)]
         if isinstance(proto, FunctionProto):
             proto.input.extend(tensor.name for tensor in graph.inputs)
@@ -111,8 +116,7 @@ class Mirror:
             getattr(constant._values, "tensor", None),
         )
         if is_large(dtype, constant.shape) or (lazy is not None and is_external(lazy)):
-            make_stub(proto, dtype, constant.shape)
-            proto.external_data[0].value = f"{_STUB}{len(self.stubs)}"
+            make_stub(proto, dtype, constant.shape, f"{_STUB}{len(self.stubs)}")
             self.stubs.append(constant)
         else:
             proto.CopyFrom(OnnxExporter.export_tensor_proto(constant))

@@ -180,3 +180,23 @@ def test_a_graph_built_by_hand():
 def test_a_healthy_proto_is_returned_equal():
     model = build("g (float[N] x) => (float[N] y) { y = Relu(x) }")
     assert onnxfix.fix(copy_of(model), inplace=True).model == model
+
+
+def test_tensors_that_share_a_name_are_not_rewired():
+    x, a, y = (gs.Variable(name, np.float32, [-1]) for name in "xay")
+    one, five = (gs.Constant("c", np.float32([value])) for value in (1, 5))
+    nodes = [
+        gs.Node("Add", inputs=[x, one], outputs=[a]),
+        gs.Node("Mul", inputs=[a, five], outputs=[y]),
+    ]
+    with pytest.raises(onnxfix.ModelError, match="'c'"):
+        onnxfix.fix(gs.Graph(nodes, inputs=[x], outputs=[y]))
+    assert nodes[0].inputs[1] is one
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_check_compares_large_duplicates_by_content(seed):
+    model = weighted_model()
+    model.graph.initializer.append(weighted_model(seed).graph.initializer[0])
+    (finding,) = [f for f in onnxfix.check(model).findings if f.rule == "duplicate-initializer"]
+    assert finding.details["fixable"] == (seed == 0)

@@ -62,6 +62,8 @@ def test_exit_codes_and_json(arguments, code, status, onnxfix_command, tmp_path)
         ([DEMO, "a.onnx", "b.onnx"], "--out-dir"),
         (["--check", "--in-place", DEMO], "only one"),
         ([DEMO, "o.onnx", "--ignore", "split-from"], "split-form"),
+        (["--out-dir", "", DEMO], "empty"),
+        ([DEMO, "folder/"], "--out-dir"),
         ([DEMO, "o.onnx", "--dim", "N"], "NAME=4"),
         ([DEMO, "o.onnx", "--dim", "N=1"], "x_dim0"),
         ([DEMO, "o.onnx", "--dim", "x_dim0=-1"], "0 or more"),
@@ -189,9 +191,10 @@ def test_colliding_outputs_are_refused(out_dir, onnxfix_command, tmp_path):
     sys.platform != "linux" or sys.version_info >= (3, 14), reason="the patch needs fork"
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_worker_that_dies_fails_its_model_alone(onnxfix_command, monkeypatch, tmp_path):
+@pytest.mark.parametrize("die", [os._exit, sys.exit])
+def test_a_worker_that_dies_fails_its_model_alone(die, onnxfix_command, monkeypatch, tmp_path):
     def run_file(source, *rest, real=batch.run_file):
-        return os._exit(9) if source.name == "1.onnx" else real(source, *rest)
+        return die(9) if source.name == "1.onnx" else real(source, *rest)
 
     monkeypatch.setattr(batch, "run_file", run_file)
     for number in range(5):

@@ -10,6 +10,10 @@ import onnxfix
 IMAGE = build("g (float[N,3,8,8] image) => (float[N,3,8,8] y) { y = Relu(image) }")
 PAIR = build("g (float[S,4] a, float[S,4] b) => (float[S,4] y) { y = Add(a, b) }")
 INNER = build("g (float[N,K] x, float[4,2] w) => (float[N,2] y) { [fc] y = MatMul(x, w) }")
+LATE = build(
+    "g (float[N,K] x, float[4,2] w) => (float[N,2] y) { [fc] y = MatMul(a, w)  a = Relu(x) }"
+)
+MAYBE = build("g (optional(float[N,4]) x) => (float[N,4] y) { y = OptionalGetElement(x) }")
 
 
 @pytest.mark.parametrize(
@@ -25,6 +29,8 @@ INNER = build("g (float[N,K] x, float[4,2] w) => (float[N,2] y) { [fc] y = MatMu
         (IMAGE, {"image": data(8, 8, 3)}, ["batch axis", "transpose"]),
         (IMAGE, {"image": np.zeros((1, 3, 8, 7))}, ["float64", "float32", "axis 3"]),
         (IMAGE, {"images": data(1, 3, 8, 8)}, ["did you mean 'image'", "missing"]),
+        (LATE, {"x": np.zeros((2, 5)), "w": data(4, 2)}, ["float64", "MatMul 'fc'"]),
+        (MAYBE, {"x": data(2, 5)}, ["axis 1"]),
         (PAIR, {"a": data(2, 4), "b": data(3, 4)}, ["'a'", "'b'", "--input-shape b=S_2,4"]),
         (INNER, {"x": data(2, 5), "w": data(4, 2)}, ["MatMul 'fc'", "axis 1", "5", "4"]),
     ],

@@ -220,3 +220,49 @@ def test_without_kernel_copies(monkeypatch, tmp_path):
     monkeypatch.delattr(os, "copy_file_range", raising=False)
     onnxfix.fix_file(save(tmp_path / "in.onnx"), tmp_path / "out.onnx")
     assert_repaired(tmp_path / "out.onnx")
+
+
+def test_data_of_unknown_owner_is_not_replaced(onnxfix_command, tmp_path):
+    save(tmp_path / "other.model", 1, "out.onnx.data"), save(tmp_path / "in.onnx", 2, "w.bin")
+    assert onnxfix_command("in.onnx", "out.onnx")[0] == 0
+    assert_repaired(tmp_path / "out.onnx", 2)
+    assert onnxfix_command("other.model", "again.onnx")[0] == 0
+    assert_repaired(tmp_path / "again.onnx", 1)
+
+
+def test_a_text_format_that_would_lose_a_tensor_is_refused(onnxfix_command, tmp_path):
+    model = weighted_model()
+    values = numpy_helper.from_array(np.float32([5]), "sparse")
+    indices = numpy_helper.from_array(np.int64([2]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
+    onnx.save(model, tmp_path / "in.onnx")
+    assert onnxfix_command("in.onnx", "out.onnxtxt")[0] == 2
+    assert set(snapshot(tmp_path)) == {"in.onnx"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"data_type": 1, "raw_data": bytes(4000)},
+        {"data_type": 1, "float_data": [1] * 1500},
+        {"data_type": 10, "int32_data": [15360] * 1500},
+        {"data_type": 1, "int32_data": [1] * 2000},
+    ],
+)
+def test_a_damaged_weight_is_an_error(fields, tmp_path):
+    model = weighted_model()
+    model.graph.initializer.add(name="damaged", dims=[2000], **fields)
+    onnx.save(model, tmp_path / "in.onnx")
+    for result in (onnxfix.fix(model), onnxfix.fix_file(tmp_path / "in.onnx", tmp_path / "o.onnx")):
+        assert [f.rule for f in result.findings if f.severity == "error" and not f.fixed] == [
+            "tensor-data"
+        ]
+
+
+def test_a_file_above_the_size_limit_is_repaired(monkeypatch, tmp_path):
+    onnxfix.fix_file(save(tmp_path / "in.onnx"), tmp_path / "in.onnx")
+    monkeypatch.setattr(limits, "PROTOBUF_BYTES", 20000)
+    assert not onnxfix.check(tmp_path / "in.onnx").ok
+    assert onnxfix.fix_file(tmp_path / "in.onnx", tmp_path / "in.onnx").status == "fixed"
+    assert (tmp_path / "in.onnx").stat().st_size < 20000
+    assert_repaired(tmp_path / "in.onnx")

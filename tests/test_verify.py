@@ -45,7 +45,9 @@ def test_external_data(tmp_path):
 
 
 def test_random_operators_are_seeded():
-    model = build("g (float[-1] x) => (float[-1] y) { r = RandomNormalLike(x)  y = Add(x, r) }")
+    model = build(
+        "g (float[-1] x) => (float[-1] y) { s = RandomUniformLike(r)  r = RandomNormalLike(x)  y = Sub(r, s) }"
+    )
     assert verification(model).status == "passed"
 
 

@@ -120,6 +120,5 @@ def tensor_data(context: Context) -> Faults:
 
     The model is damaged, and has to be exported again.
     """
-    for name, held, needed in context.index.weights.flaws():
-        message = f"it holds {held:,} bytes, but its shape needs {needed:,}; export the model again"
-        yield Fault(f"tensor '{name}'", message)
+    for name, flaw in context.index.weights.flaws.items():
+        yield Fault(f"tensor '{name}'", f"{flaw}; export the model again")

@@ -55,7 +55,7 @@ def input_shape(context: Context) -> Faults:
             known = names_text(context.index.feeds, 20)
             raise UsageError(f"--input-shape: there is no input '{name}'; the inputs are {known}")
         old = declared(entries[name].type)
-        if "opaque" in old.wrap or isinstance(shape, str):
+        if "opaque" in old.wrap:
             raise UsageError(f"--input-shape: '{name}' cannot have the shape {shape!r}")
         dims = None if shape is None else tuple(map(_given_dim, shape))
         if dims and old.dims and len(dims) == len(old.dims):  # -1 says "dynamic", as a name does

@@ -12,7 +12,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnxfix import limits
 from onnxfix.errors import ModelError
 from onnxfix.graph.schemas import Schema, find_schema
-from onnxfix.graph.tensors import Weights, constant_tensor
+from onnxfix.graph.tensors import constant_tensor
+from onnxfix.graph.weights import Weights
 
 Attributes = dict[str, AttributeProto]
 _NO_ATTRIBUTES: Attributes = {}  # shared, so never changed

@@ -1,30 +1,22 @@
-"""Tensors: their sizes, their values, and a model without them."""
+"""Stored tensors: where they are, and how large."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
-from typing import Any
 
-import numpy as np
-from google.protobuf.message import Message
-from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
     FunctionProto,
     GraphProto,
     ModelProto,
-    NodeProto,
     SparseTensorProto,
     TensorProto,
     helper,
-    numpy_helper,
 )
 
 from onnxfix import limits
-from onnxfix.graph.dtypes import BITS, NUMPY
-from onnxfix.graph.text import put_text
+from onnxfix.graph.dtypes import BITS
 
 _LISTS = {
     "value_int": (AttributeProto.INT, TensorProto.INT64),
@@ -34,12 +26,11 @@ _LISTS = {
     "value_string": (AttributeProto.STRING, TensorProto.STRING),
     "value_strings": (AttributeProto.STRINGS, TensorProto.STRING),
 }
-_HOLDS_TENSORS = {
+HOLDS_TENSORS = {
     getattr(AttributeProto, kind + plural)
     for kind in ("TENSOR", "GRAPH", "SPARSE_TENSOR")
     for plural in ("", "S")
 }
-_CONTAINERS = {"GraphProto", "FunctionProto", "TrainingInfoProto", "NodeProto", "AttributeProto"}
 _SMALL, _SMALL_INT64 = 256, 8192  # elements
 
 
@@ -84,69 +75,12 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         else:
             attributes += body.attribute_proto
         for attribute in attributes:
-            if attribute.type in _HOLDS_TENSORS or not attribute.type:
+            if attribute.type in HOLDS_TENSORS or not attribute.type:
                 yield from (attribute.t, *attribute.tensors)
                 sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
                 pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
         for tensor in sparse:
             yield from (tensor.values, tensor.indices)
-
-
-class Weights:
-    """Access to the payloads of a model in memory. Storage has its own for a model in a file."""
-
-    CHUNK = 1 << 20
-    has_data_files = False  # that can be read
-
-    def load(self, tensor: TensorProto) -> TensorProto | None:
-        """The tensor with its payload, where that can be had."""
-        return None if is_external(tensor) else tensor
-
-    def array(self, tensor: TensorProto) -> NDArray[Any] | None:
-        """The values of a tensor that is known to be small; None if they are damaged or away."""
-        whole = self.load(tensor)
-        if whole is None or whole.data_type not in NUMPY:
-            return None
-        try:
-            if raw := whole.raw_data:
-                return np.frombuffer(raw, NUMPY[whole.data_type]).reshape(whole.dims[:])
-            return numpy_helper.to_array(whole)
-        except (ValueError, TypeError):
-            return None
-
-    def chunks(self, tensor: TensorProto) -> Iterator[bytes]:
-        """The payload, in a form that is equal for equal tensors."""
-        whole = self.load(tensor)
-        if whole is not None and whole.HasField("raw_data"):
-            data = whole.raw_data
-        elif (array := self.array(tensor)) is not None:
-            data = array.tobytes()
-        else:
-            nameless = TensorProto()
-            nameless.CopyFrom(whole or tensor)
-            nameless.ClearField("name")
-            data = nameless.SerializeToString()
-        for start in range(0, len(data), self.CHUNK):
-            yield data[start : start + self.CHUNK]
-
-    def equal(self, a: TensorProto, b: TensorProto) -> bool:
-        if (a.data_type, a.dims[:]) != (b.data_type, b.dims[:]):
-            return False
-        return all(x == y for x, y in zip_longest(self.chunks(a), self.chunks(b)))
-
-    def is_outside(self, tensor: TensorProto) -> bool:
-        """Whether the user's model keeps this tensor in a data file."""
-        return is_external(tensor)
-
-    def flaws(self) -> Iterable[tuple[str, int, int]]:
-        """Tensors known to hold the wrong number of bytes: name, bytes held, bytes needed."""
-        return ()
-
-    def weightless(self, model: ModelProto) -> ModelProto:
-        """The model with stubs for its large tensors, which onnx's checker accepts."""
-        copy = ModelProto()
-        _copy_weightless(model, copy)
-        return copy
 
 
 def is_large(dtype: int, dims: Iterable[int]) -> bool:
@@ -156,40 +90,23 @@ def is_large(dtype: int, dims: Iterable[int]) -> bool:
     )
 
 
-def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int]) -> None:
+def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int], location: str) -> None:
+    """onnx's checker takes a location that starts with "#" for data in memory."""
     stub.data_type, stub.data_location = dtype, TensorProto.EXTERNAL
     stub.dims.extend(dims)
-    stub.external_data.add(key="location", value="#weights")
+    stub.external_data.add(key="location", value=location)
 
 
-def _copy_weightless(source: Message, copy: Any) -> None:
-    if isinstance(source, TensorProto):
-        # Reading raw_data would copy it, so only the lists show how much is really there.
-        lists = (getattr(source, f"{kind}_data") for kind in ("float", "int32", "int64", "double"))
-        held = source.dims if source.HasField("raw_data") else [sum(map(len, lists))]
-        if is_external(source) or is_large(source.data_type, held[: limits.RANK]):
-            make_stub(copy, source.data_type, source.dims)
-            put_text(copy, "name", [source.name])
-        else:
-            copy.CopyFrom(source)
-        return
-    if isinstance(source, NodeProto) and not any(
-        attribute.type in _HOLDS_TENSORS for attribute in source.attribute
-    ):
-        copy.CopyFrom(source)
-        return
-    copy.SetInParent()
-    for field, value in source.ListFields():
-        kind, many = field.message_type and field.message_type.name, hasattr(value, "extend")
-        if kind in _CONTAINERS or kind == "TensorProto":
-            target = getattr(copy, field.name)
-            for item in value if many else [value]:
-                _copy_weightless(item, target.add() if many else target)
-        elif kind:
-            getattr(copy, field.name).MergeFrom(value)
-        elif field.type == field.TYPE_STRING:
-            put_text(copy, field.name, value[:] if many else [value])
-        elif many:
-            getattr(copy, field.name).extend(value)
-        else:
-            setattr(copy, field.name, value)
+def payload_flaw(tensor: TensorProto, field: str, count: int) -> str | None:
+    """What is wrong if that field holds so many bytes (for raw_data) or entries."""
+    size = byte_size(tensor)
+    if size is None:
+        return None
+    if field == "raw_data":
+        return None if count == size else f"it holds {count:,} bytes, but its shape needs {size:,}"
+    right = helper.tensor_dtype_to_field(tensor.data_type)
+    if field != right:
+        return f"its values are in {field}, but its type keeps them in {right}"
+    width = {"float_data": 4, "double_data": 8}.get(field, max(BITS[tensor.data_type] // 8, 1))
+    needed = size // width
+    return None if count >= needed else f"it holds {count:,} values, but its shape needs {needed:,}"

@@ -22,9 +22,11 @@ def say(lines: Iterable[str], to_stderr: bool = False) -> None:
     try:
         stream.write("".join(f"{line}\n" for line in lines))
         stream.flush()
-    except OSError:
-        # The reader has gone, as with `| head`. The models still get written.
+    except OSError as error:
+        # The reader may just have gone, as with `| head`. The models still get written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            say([f"error: cannot write the report: {error.strerror}"], to_stderr=True)
 
 
 def _is_terminal(stream: Any) -> bool:

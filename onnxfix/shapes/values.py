@@ -16,7 +16,7 @@ from onnx import TensorProto
 
 from onnxfix import limits
 from onnxfix.graph.dtypes import BOOL, FLOAT, INTEGERS, NUMPY
-from onnxfix.graph.tensors import Weights
+from onnxfix.graph.weights import Weights
 from onnxfix.shapes.expr import LARGEST_SIZE, Dim, Expr
 
 Values = tuple[Any, ...]

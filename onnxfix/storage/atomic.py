@@ -82,8 +82,11 @@ def _fill(
 ) -> None:
     with path.open("xb") as out:
         if like.is_file():
+            status = like.stat()
+            with suppress(AttributeError, OSError):  # only root may, and not on Windows
+                os.chown(path, status.st_uid, status.st_gid)
             with suppress(PermissionError):  # some file systems have no permissions
-                path.chmod(stat.S_IMODE(like.stat().st_mode))
+                path.chmod(stat.S_IMODE(status.st_mode))
         current: Source | None = None
 
         def source_of(piece: Piece) -> Source | None:

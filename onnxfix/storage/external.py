@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 from onnx import ModelProto, TensorProto
 
 from onnxfix.errors import ModelError
-from onnxfix.graph.tensors import all_tensors, byte_size, is_external
+from onnxfix.graph.tensors import all_tensors, byte_size, is_external, payload_flaw
 from onnxfix.storage.source import Range, Source
 from onnxfix.storage.weights import FileWeights, Held
 
@@ -24,6 +24,8 @@ def hold_external_data(model: ModelProto, path: Path, weights: FileWeights) -> l
         original = TensorProto(external_data=tensor.external_data, data_location="EXTERNAL")
         data = _range(files[location], tensor, entries)
         weights.hold(tensor, Held([(13, original.SerializeToString())], data, external=True))
+        if flaw := payload_flaw(tensor, "raw_data", data.length):
+            weights.flaws[str(tensor.name)] = flaw
     weights.has_data_files = bool(files)
     return list(files.values())
 

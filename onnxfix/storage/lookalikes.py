@@ -2,8 +2,6 @@
 
 import re
 
-from google.protobuf.message import DecodeError
-
 from onnxfix.storage.wire import CutOffError
 
 _EXPORT = "export the model to ONNX first"
@@ -22,8 +20,8 @@ _LOOKALIKES = (
 )
 
 
-def explain_unreadable(head: bytes, error: Exception) -> str:
-    binary = isinstance(error, DecodeError)
+def explain_unreadable(head: bytes, error: Exception, as_text: bool) -> str:
+    binary = not as_text
     for pattern, what, way_out in _LOOKALIKES if binary else _LOOKALIKES[:-1]:
         if re.match(pattern, head, re.DOTALL):
             return f"this is {what}, not an ONNX model; {way_out}"

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import stat
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
-from google.protobuf import json_format, text_format
+import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxfix import limits
 from onnxfix.errors import ModelError
-from onnxfix.graph.tensors import is_external
+from onnxfix.graph.tensors import is_external, payload_flaw
+from onnxfix.graph.weights import Weights
 from onnxfix.storage import wire
 from onnxfix.storage.external import hold_external_data
 from onnxfix.storage.lookalikes import explain_unreadable
 from onnxfix.storage.source import Piece, Range, Source
+from onnxfix.storage.text_formats import BAD_TEXT, from_text, text_format_of
 from onnxfix.storage.weights import (
     DOUBLE_DATA,
     FLOAT_DATA,
@@ -31,8 +31,7 @@ from onnxfix.storage.weights import (
 
 LARGE = 1024  # bytes
 LARGE_INT64 = 65536  # onnx's checker reads int64 constants, such as the sizes of a Split
-_DEEPEST = 100  # messages; protobuf's own limit
-_BAD_TEXT = (text_format.Error, json_format.Error, onnx.parser.ParseError, ValueError, RuntimeError)
+_WIDTHS = {RAW_DATA: 1, FLOAT_DATA: 4, DOUBLE_DATA: 8}  # the fields that are plain bytes
 
 
 @dataclass
@@ -43,11 +42,6 @@ class Stored:
     weights: FileWeights
     source: Source
     data_files: list[Source]
-
-
-def text_format_of(path: Path) -> str | None:
-    name = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
-    return None if name == "protobuf" else name
 
 
 def read(path: Path) -> Stored:
@@ -72,6 +66,7 @@ def _find(path: Path) -> Source:
 
 
 def _parse(source: Source, weights: FileWeights) -> tuple[ModelProto, bool]:
+    name = text_format_of(source.path)
     with source.open() as file:
 
         def read_at(offset: int, length: int) -> bytes:
@@ -79,8 +74,8 @@ def _parse(source: Source, weights: FileWeights) -> tuple[ModelProto, bool]:
             return file.read(length)
 
         try:
-            if name := text_format_of(source.path):
-                model, may_be_external = _parse_text(file.read(), name), True
+            if name:
+                model, may_be_external = from_text(file.read(), name), True
             else:
                 data = _Stripper(source, read_at, weights).message("model", 0, source.size, 0)
                 model = ModelProto.FromString(data)
@@ -88,15 +83,9 @@ def _parse(source: Source, weights: FileWeights) -> tuple[ModelProto, bool]:
                 may_be_external = data.count(b"\x08location") > len(weights.held)
             if not model.HasField("graph"):
                 raise DecodeError("it has no graph")
-        except (DecodeError, *_BAD_TEXT) as error:
-            raise ModelError(explain_unreadable(read_at(0, 512), error)) from error
+        except (DecodeError, *BAD_TEXT) as error:
+            raise ModelError(explain_unreadable(read_at(0, 512), error, bool(name))) from error
     return model, may_be_external
-
-
-def _parse_text(data: bytes, name: str) -> ModelProto:
-    with warnings.catch_warnings(action="ignore"):  # onnx calls its text syntax experimental
-        text = data.decode("utf-8-sig")
-        return onnx.serialization.registry.get(name).deserialize_proto(text, ModelProto())
 
 
 @dataclass
@@ -111,7 +100,7 @@ class _Stripper:
             return self.tensor(start, end)
         if kind == "sparse":  # onnx's checker reads the indices
             return self.read(start, end - start)
-        if depth > _DEEPEST:
+        if depth > limits.MESSAGE_DEPTH:
             raise DecodeError("depth")
         children, parts, copied = wire.CHILDREN[kind], [], start
         for number, wire_type, begin, payload, stop in wire.fields(self.read, start, end):
@@ -144,7 +133,18 @@ class _Stripper:
             return self.read(start, end - start)
         number, begin, payload, stop = runs[0]
         held = Held([*taken, (number, Range(self.source, begin, stop - begin))])
-        if number in (RAW_DATA, FLOAT_DATA, DOUBLE_DATA) and payload >= 0:
+        if number in _WIDTHS and payload >= 0:
             held.data = Range(self.source, payload, stop - payload)
         self.weights.hold(stub, held)
+        field = TensorProto.DESCRIPTOR.fields_by_number[number].name
+        if payload >= 0 and (flaw := payload_flaw(stub, field, self.count(number, payload, stop))):
+            self.weights.flaws[str(stub.name)] = flaw
         return stub.SerializeToString()
+
+    def count(self, number: int, start: int, end: int) -> int:
+        """The entries of a packed field. Only varints have to be read for that."""
+        if number in _WIDTHS:
+            return (end - start) // _WIDTHS[number]
+        step = Weights.CHUNK
+        chunks = (self.read(at, min(step, end - at)) for at in range(start, end, step))
+        return sum(int(np.count_nonzero(np.frombuffer(c, np.uint8) < 0x80)) for c in chunks)

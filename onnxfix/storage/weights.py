@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, TensorProto
 
-from onnxfix.graph.tensors import Weights, byte_size, is_external
+from onnxfix.graph.tensors import is_external
+from onnxfix.graph.weights import Weights
 from onnxfix.storage.source import Piece, Range
 
-FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = (
-    PAYLOAD_FIELDS
-) = (4, 5, 6, 7, 9, 10, 11)
+FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10
+PAYLOAD_FIELDS = (4, 5, 6, 7, 9, 10, 11)  # all of a TensorProto's *_data but external_data
 LOCATION_FIELDS = (13, 14)  # external_data and data_location, which the marker takes over
 
 
@@ -32,10 +32,10 @@ class Held:
 
 class FileWeights(Weights):
     def __init__(self) -> None:
+        super().__init__()
         # Random, so that no text in a model can pass for it. It never reaches an output.
         self.marker = f"#{os.urandom(8).hex()}:"
         self.held: list[Held] = []
-        self.wrong_sizes: list[tuple[str, int, int]] = []
 
     def hold(self, stub: TensorProto, held: Held) -> None:
         """Mark `stub` as the tensor that `held` completes."""
@@ -43,9 +43,6 @@ class FileWeights(Weights):
         stub.external_data.add(key="location", value=f"{self.marker}{len(self.held)}")
         stub.data_location = TensorProto.EXTERNAL
         self.held.append(held)
-        needed = byte_size(stub)
-        if held.data is not None and needed is not None and needed != held.data.length:
-            self.wrong_sizes.append((stub.name, held.data.length, needed))
 
     def of(self, tensor: TensorProto) -> Held | None:
         if is_external(tensor) and tensor.external_data:
@@ -77,9 +74,6 @@ class FileWeights(Weights):
     def is_outside(self, tensor: TensorProto) -> bool:
         held = self.of(tensor)
         return held is not None and held.external
-
-    def flaws(self) -> list[tuple[str, int, int]]:
-        return self.wrong_sizes
 
     def weightless(self, model: ModelProto) -> ModelProto:
         return model

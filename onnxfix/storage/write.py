@@ -5,14 +5,15 @@ from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
-import onnx
-
 from onnxfix import limits
 from onnxfix.errors import OnnxFixError, UsageError, WriteError
 from onnxfix.storage.atomic import Progress, publish
-from onnxfix.storage.read import Stored, read, text_format_of
+from onnxfix.storage.read import Stored, read
 from onnxfix.storage.source import Piece, Range
 from onnxfix.storage.splice import DataFile, splice
+from onnxfix.storage.text_formats import text_format_of, to_text
+
+_MODEL_SUFFIXES = (".onnx", ".pb", ".onnxtxt", ".onnxtext", ".textproto")
 
 
 def check_destination(stored: Stored, path: Path, share_data: bool) -> None:
@@ -24,6 +25,11 @@ def check_destination(stored: Stored, path: Path, share_data: bool) -> None:
         raise UsageError(f"the output {path} holds the input's weights; choose another name")
     if share_data and stored.data_files and not _same_folder(stored, path):
         raise UsageError("--share-data needs the output in the same folder as the input")
+    folder = path.parent.resolve() if share_data and stored.data_files else None
+    if folder and not all(file.path.resolve().is_relative_to(folder) for file in stored.data_files):
+        raise UsageError(
+            "runtimes would not follow the link to the input's data; drop --share-data"
+        )
 
 
 def write(
@@ -66,11 +72,7 @@ def _lay_out(
         if sum(map(len, pieces)) > limits.PROTOBUF_BYTES:
             raise WriteError("the model exceeds protobuf's 2 GB; save its weights as raw_data")
     if name := text_format_of(path):
-        model = onnx.ModelProto.FromString(b"".join(map(bytes, pieces)))
-        try:
-            pieces = [onnx.serialization.registry.get(name).serialize_proto(model)]
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise WriteError(f"{path.suffix} cannot hold this model; write .onnx") from error
+        pieces = [to_text(b"".join(map(bytes, pieces)), name)]
     return pieces, data
 
 
@@ -79,7 +81,7 @@ def _same_folder(stored: Stored, path: Path) -> bool:
 
 
 def _data_name(stored: Stored, path: Path) -> str:
-    """`<name>.data`, numbered if that would replace data which the input or a neighbour uses."""
+    """`<name>.data`, numbered unless it is free or just the previous output's."""
     base = os.fsencode(path.name).decode(errors="replace")  # a location has to be UTF-8
     names = (f"{base}.{number}.data" if number else f"{base}.data" for number in count())
     return next(name for name in names if not _is_taken(path.with_name(name), stored, path))
@@ -90,10 +92,12 @@ def _is_taken(data: Path, stored: Stored, model: Path) -> bool:
         return False
     if not data.is_file() or any(file.is_at(data) for file in [stored.source, *stored.data_files]):
         return True
+    if not model.exists() or stored.source.is_at(model):  # so it is not the previous output's
+        return True
     return any(
         data.name in _data_names(other, other.stat().st_mtime_ns)
         for other in model.parent.iterdir()
-        if other.suffix.lower() == ".onnx" and other.name != model.name and other.is_file()
+        if other.suffix.lower() in _MODEL_SUFFIXES and other.name != model.name and other.is_file()
     )
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from onnxfix.errors import WriteError
-from onnxfix.findings import Verification, count_text
+from onnxfix.findings import Verification, count_text, names_text
 from onnxfix.graph.index import Index
 from onnxfix.graph.types import declared
 from onnxfix.inputs import Feeds
 from onnxfix.storage.read import Stored
+from onnxfix.targets import find_target
 from onnxfix.verify.compare import TOLERANCE, difference, false_claim
 from onnxfix.verify.runtime import Outputs, RuntimeFailure, run
 from onnxfix.verify.samples import generate
@@ -106,9 +107,9 @@ class _Session:
             results = run(self.candidate, runs[:_ENOUGH], optimize=True)
         except RuntimeFailure as error:
             return f"The repaired model {error}."
-        ran = [pair for pair in zip(runs, results, strict=False) if isinstance(pair[1], dict)]
+        ran = [(f, r) for f, r in zip(runs, results, strict=False) if not isinstance(r, str)]
         for feeds, outputs in ran:
-            self._require_true_claims(feeds, outputs)  # type: ignore[arg-type]
+            self._require_true_claims(feeds, outputs)
         return f"The repaired model loads{', runs and has its declared shapes' * bool(ran)}."
 
     def _run_reference(self, runs: list[Feeds], optimize: bool) -> list[Outputs | str]:
@@ -139,41 +140,58 @@ class _Session:
             for name, value in outputs[0].items()
         }
 
-    def _run_candidate(self, runs: list[Feeds], optimize: bool) -> list[Outputs]:
-        mode = f"with optimizations {'on' if optimize else 'off'}"
-        try:
-            results = run(self.candidate, runs, optimize)
-        except RuntimeFailure as error:
-            raise _Verdict("failed", f"{mode}, the repaired model {error}") from error
+    def _run_whole(self, runs: list[Feeds], original: bool, optimize: bool) -> list[Outputs]:
+        results = (
+            self._run_reference(runs, optimize) if original else run(self.candidate, runs, optimize)
+        )
         for result in results:
             if isinstance(result, str):
-                raise _Verdict("failed", f"{mode}, the repaired model does not run: {result}")
-        return results  # type: ignore[return-value]
+                raise RuntimeFailure(f"does not run: {result}")
+        return [result for result in results if not isinstance(result, str)]
+
+    def _run_candidate(self, runs: list[Feeds], optimize: bool) -> list[Outputs]:
+        try:
+            return self._run_whole(runs, False, optimize)
+        except RuntimeFailure as error:
+            problem = (
+                f"with optimizations {'on' if optimize else 'off'}, the repaired model {error}"
+            )
+        installed = find_target("onnxruntime")
+        if self.index.main.opsets.get("", 0) > installed.opsets[""]:
+            raise _Verdict("inconclusive", f"the new opset is too new for {installed.name}")
+        if optimize and self._optimized_original(runs) is None:
+            raise _Verdict(
+                "inconclusive", f"the outputs match, but {problem}. So does the original"
+            )
+        raise _Verdict("failed", problem)
+
+    def _optimized_original(self, runs: list[Feeds]) -> list[Outputs] | None:
+        try:
+            return self._run_whole(runs, True, optimize=True)
+        except RuntimeFailure:
+            return None
 
     def _judge_optimized(self, runs: list[Feeds], expected: list[Outputs]) -> str:
         actual = self._run_candidate(runs, optimize=True)
-        found = _first_difference(expected, actual)
-        if found is None:
+        if not any(difference(*pair, exact=False) for pair in zip(expected, actual, strict=True)):
             return f"within {TOLERANCE:g} with optimizations on"
         # Some models amplify rounding. That is no fault of the repair if the original does it too.
-        try:
-            own = [r for r in self._run_reference(runs, optimize=True) if not isinstance(r, str)]
-        except RuntimeFailure:
-            own = []
-        drift = _first_difference(expected, own) if len(own) == len(runs) else None
-        if drift is None:
-            raise _Verdict("failed", f"with optimizations on, {found}")
-        if _first_difference(own, actual) is None:
+        unstable: dict[str, None] = {}
+        for wanted, got, own in zip(
+            expected, actual, self._optimized_original(runs) or expected, strict=True
+        ):
+            for name in wanted:
+                found = difference({name: wanted[name]}, got, exact=False)
+                if found and difference({name: own[name]}, got, exact=False):
+                    if not difference({name: wanted[name]}, own, exact=False):
+                        raise _Verdict("failed", f"with optimizations on, {found}")
+                    unstable[name] = None
+        if not unstable:
             return f"within {TOLERANCE:g} with optimizations on in both"
-        return f"optimizations move the original too, so they were not compared: {drift}"
+        return f"with optimizations on, {names_text(unstable)} drifts in the original too"
 
     def _require_true_claims(self, feeds: Feeds, outputs: Outputs) -> None:
         graph = self.index.model.graph
         kinds = {entry.name: declared(entry.type) for entry in (*graph.input, *graph.output)}
         if found := false_claim(kinds, feeds | outputs):
             raise _Verdict("failed", found)
-
-
-def _first_difference(expected: list[Outputs], actual: list[Outputs]) -> str | None:
-    found = (difference(a, b, exact=False) for a, b in zip(expected, actual, strict=True))
-    return next(filter(None, found), None)

@@ -26,8 +26,9 @@ def stage(stored: Stored, path: Path, as_reference: bool) -> Path:
     model = ModelProto()
     model.CopyFrom(stored.model)
     index = Index(model, stored.weights)
-    for number, node in enumerate(n for n in index.nodes(*RANDOM) if "seed" not in n.attributes):
-        node.proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=number + 1)
+    for node in index.nodes(*RANDOM):
+        if "seed" not in node.attributes:  # one for all, since a repair may move or rename nodes
+            node.proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=1)
     if as_reference:
         _strip_annotations(index)
     write(replace(stored, model=model), path)
