@@ -1,6 +1,7 @@
 """What each feature costs, as a multiple of the default run. In one process, without the import."""
 
 import gc
+import math
 import sys
 import tempfile
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import onnx
 import onnx_graphsurgeon as gs
-from processes import BIN, CACHE, IMPORT, header, measure, model, row
+from processes import BIN, CACHE, IMPORT, header, measure, medians, model, row
 
 import onnxfix
 
@@ -25,34 +26,38 @@ OPTIONS = {
 }
 
 
-def seconds(call, prepare=lambda: None):
-    times = []
-    for _ in range(5):
-        argument = prepare()
-        gc.collect()
-        started = time.perf_counter()
+def seconds(call, prepare):
+    argument = prepare()
+    gc.collect()
+    started = time.perf_counter()
+    try:
         call(argument)
-        times.append(time.perf_counter() - started)
-    return sorted(times)[2]
+    except onnxfix.UsageError:
+        return math.nan  # the model cannot take the option
+    return time.perf_counter() - started
 
 
 def costs(source, output):
-    def to_file(**options):
-        return seconds(
-            lambda _: onnxfix.fix_file(source, output, **options),
-            lambda: output.unlink(missing_ok=True),
+    """The best of several turns, since writing to disk comes in slow spells."""
+
+    def to_file(options):
+        return lambda _: onnxfix.fix_file(source, output, **options), lambda: output.unlink(
+            missing_ok=True
         )
 
-    return {
-        "default": to_file(),
-        **{label: to_file(**options) for label, options in OPTIONS.items()},
-        "`--check`": seconds(lambda _: onnxfix.check(source)),
-        "`fix(proto, inplace=True)`": seconds(
-            lambda m: onnxfix.fix(m, inplace=True), lambda: onnx.load(source)
-        ),
-        "`fix(proto)`": seconds(onnxfix.fix, lambda: onnx.load(source)),
-        "`fix(graph)`": seconds(onnxfix.fix, lambda: gs.import_onnx(onnx.load(source))),
+    def load():
+        return onnx.load(source)
+
+    features = {
+        "default": to_file({}),
+        **{label: to_file(options) for label, options in OPTIONS.items()},
+        "`--check`": (onnxfix.check, lambda: source),
+        "`fix(proto, inplace=True)`": (lambda proto: onnxfix.fix(proto, inplace=True), load),
+        "`fix(proto)`": (onnxfix.fix, load),
+        "`fix(graph)`": (onnxfix.fix, lambda: gs.import_onnx(load())),
     }
+    turns = [{label: seconds(*pair) for label, pair in features.items()} for _ in range(5)]
+    return {label: min(turn[label] for turn in turns) for label in features}
 
 
 def main():
@@ -65,7 +70,13 @@ def main():
         header("", *names)
         row("default, in seconds", *(f"{column['default']:.3f}" for column in columns))
         for label in list(columns[0])[1:]:
-            row(label, *(f"{column[label] / column['default']:.1f}" for column in columns))
+            row(
+                label,
+                *(
+                    f"{column[label] / column['default']:.1f}".replace("nan", "refused")
+                    for column in columns
+                ),
+            )
         small, content = Path(folder, "small"), model("40nodes").read_bytes()
         small.mkdir()
         for number in range(300):
@@ -75,7 +86,9 @@ def main():
         for name in ("20000nodes", "200000nodes"):
             lines[name] = [BIN / "onnxfix", model(name), Path(folder, "out.onnx")]
         for label, line in lines.items():
-            print(f"{label}: {measure(line)[0]:.2f} s")
+            print(
+                "{}: {:.2f} s, {:.0f} MB".format(label, *medians([measure(line) for _ in range(3)]))
+            )
 
 
 if __name__ == "__main__":

@@ -47,12 +47,12 @@ def fix(
     options = Options.pick(locals())
     from onnx import ModelProto
 
-    from onnxfix.jobs import run_proto
+    from onnxfix.jobs import run_proto, run_stubbed
 
     if isinstance(model, ModelProto):
         return run_proto(model, options, inplace)  # type: ignore[return-value]
     mirror = _mirror(model, options)
-    result: Result[Any] = run_proto(mirror.model, options, inplace=True)
+    result = run_stubbed(mirror.model, options)
     if any(finding.fixed for finding in result.findings):
         mirror.carry_back()
     return replace(result, model=model)

@@ -16,7 +16,7 @@ from onnxfix.engine import as_unrepaired, interface, interface_changes, repair
 from onnxfix.errors import UsageError
 from onnxfix.findings import Finding, Result, Verification
 from onnxfix.graph.tensors import all_tensors, is_external
-from onnxfix.graph.weights import Weights
+from onnxfix.graph.weights import Stubs, Weights
 from onnxfix.inputs import MISMATCH
 from onnxfix.options import Options
 from onnxfix.rules import Context
@@ -66,6 +66,11 @@ def run_proto(model: ModelProto, options: Options, inplace: bool) -> Result[Mode
         if inplace:
             model.CopyFrom(repaired)
     return replace(result, model=model if inplace else repaired)
+
+
+def run_stubbed(model: ModelProto, options: Options) -> Result[Any]:
+    """Edits a proto of our own making, which has no weights."""
+    return _repair(model, Stubs(), options)[0]
 
 
 def check_proto(model: ModelProto, options: Options) -> Result[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxfix.batch_axis import roles
+from onnxfix.batch_axis.adapt import adapt
 from onnxfix.batch_axis.place import LostError, Place, at_size, find_place, places_after_reshape
 from onnxfix.batch_axis.rewrite import Batch, Rewrite
 from onnxfix.graph.index import Index, Node
@@ -114,58 +115,17 @@ class Follower:
         return outputs
 
     def _adapt(self, rewrite: Rewrite, carriers: dict[int, Place], position: int) -> Place:
-        """Returns how the batch is to lie within its axis of the outputs."""
         node, inputs = rewrite.node, rewrite.inputs
-        first, place = next(iter(carriers.items()))
+        place = next(iter(carriers.values()))
         if node.schema and not fits(node, node.version):
             raise LostError("it does not have the form of its opset")
         if not all(roles.keeps_rows_apart(node, inputs, at, p.axis) for at, p in carriers.items()):
             raise LostError("it is not known to treat each row on its own")
         if any(other[1:] != place[1:] for other in carriers.values()):
             raise LostError("its inputs hold the batch in different ways")
-        from_end = place.axis - len(inputs[first].shape or ())
-        if node.op in ("Reshape", "Flatten") and first == 0:
+        if node.op in ("Reshape", "Flatten"):
             return self._reshape(rewrite, place, position)
-        picks_rows = node.op in ("GatherND", "ScatterND") and not node.get("batch_dims")
-        picks_rows |= node.op == "Gather" and node.get("axis", 0) in (place.axis, from_end)
-        if picks_rows and first == 0:
-            if list(carriers) != ([0, 2] if node.op == "ScatterND" else [0]):
-                raise LostError("it picks rows of the batch")
-            rewrite.offset_indices(place)
-            return place if node.op == "ScatterND" else Place(place.axis, 1)
-        if node.op == "ScatterND" or (node.op == "Gather" and len(carriers) > 1):
-            raise LostError("it picks rows of the batch")
-        if node.op == "GatherND" and list(carriers) == [0]:
-            rewrite.repeat_rows(1, 0, place)
-        elif node.op == "Einsum":
-            ranks = {at: len(inputs[at].shape or ()) for at in carriers}
-            if (
-                len({roles.einsum_letter(node, at, carriers[at].axis, ranks[at]) for at in ranks})
-                > 1
-            ):
-                raise LostError("it combines different rows of the batch")
-        elif node.op == "Gemm" and node.input(2):
-            axis = -2 if first == 0 else -1
-            if 2 not in carriers and inputs[2].dim(axis) not in (None, 1):
-                rewrite.repeat_rows(2, axis + len(inputs[2].shape or ()), place)
-        elif node.op == "Slice":
-            rewrite.free_slice(place)
-        elif node.op == "Expand" and first == 0:
-            rewrite.free_size(1, from_end + len(inputs[1].value or ()), place)
-        elif node.op == "Resize" and node.input(3):
-            axes = [axis % len(inputs[0].shape or ()) for axis in node.get("axes") or ()]
-            if not axes or place.axis in axes:
-                rewrite.free_size(3, axes.index(place.axis) if axes else place.axis, place)
-        elif node.op in roles.BROADCASTS and not ("MatMul" in node.op and from_end >= -2):
-            for at, fact in enumerate(inputs):
-                if at not in carriers and fact.dim(from_end) not in (None, 1):
-                    rewrite.repeat_rows(at, from_end + len(fact.shape or ()), place)
-        for at, axis in roles.companions(node, place.axis).items():
-            if node.op == "Concat" and node.get("axis") in (place.axis, from_end):
-                raise LostError("it joins tensors along the batch axis")
-            if at not in carriers:
-                rewrite.repeat_rows(at, axis, place)
-        return place
+        return adapt(rewrite, carriers)
 
     def _reshape(self, rewrite: Rewrite, place: Place, position: int) -> Place:
         node, (x, *rest), batch = rewrite.node, rewrite.inputs, self.batch
@@ -178,7 +138,7 @@ class Follower:
         ]
         target = self._step(node, as_exported)[0].shape
         if target is None or any(fresh_symbols(d) and d not in source for d in target):
-            raise LostError("its target is not proven")
+            raise LostError("its target is not proven (if it is also an input, try --unsafe-fixes)")
         as_it_is = self.walker.step(node, rewrite.inputs)[0].shape
         options = {
             option: replaced(target, option.axis, option.unit * batch.symbol)

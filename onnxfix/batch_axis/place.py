@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from onnxfix.shapes.algebra import exact_quotient
@@ -21,6 +22,7 @@ class Place(NamedTuple):
     outer: Dim = 1
 
 
+@lru_cache(maxsize=1024)
 def find_place(shape: Shape | None, batch: Expr) -> Place | None:
     axes = [axis for axis, dim in enumerate(shape or ()) if batch.text in symbols(dim)]
     if not shape or not axes:

@@ -82,14 +82,6 @@ def keeps_rows_apart(node: Node, inputs: list[Fact], position: int, axis: int) -
     return op in _ANY_AXIS or (first and axis == 0)
 
 
-def einsum_letter(node: Node, position: int, axis: int, rank: int) -> str:
-    """The letter of an input's axis, or its place among those that the ellipsis stands for."""
-    term = node.get("equation").decode().replace(" ", "").partition("->")[0].split(",")[position]
-    head, _, tail = term.partition("...")
-    middle = [str(at) for at in range(len(head) + len(tail) - rank, 0)]
-    return str([*head, *middle, *tail][axis])
-
-
 def _spares(inputs: list[Fact], axis: int) -> bool:
     axes = inputs[3].ints
     return axes is not None and all(other % len(inputs[0].shape or ()) != axis for other in axes)

@@ -128,7 +128,9 @@ def _follow(context: Context) -> list[Rewrite]:
             context.batching.outputs = {name: place.axis for name, place in follower.places.items()}
             return rewrites
     if exported or suspects:
-        raise UsageError(f"--dynamic-batch cannot follow the batch through {errors[0]}")
+        advice = ". If an input has its batch elsewhere, or none, give its --input-shape"
+        advice *= len(context.batching.inputs) > 1
+        raise UsageError(f"--dynamic-batch cannot follow the batch through {errors[0]}{advice}")
     return []  # it was dynamic before, and nothing hard-codes a size
 
 

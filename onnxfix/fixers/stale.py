@@ -89,7 +89,9 @@ def _below_changed_inputs(context: Context) -> dict[str, bool]:
         if found := [changed[name] for name in node.reads() if name in changed]:
             bodies = filter(None, (*node.bodies, context.index.callee(node)))
             reached = [*node.outputs, *(name for body in bodies for name in body.inputs)]
-            changed.update(dict.fromkeys(filter(None, reached), all(found)))
+            squeezes_all = node.op == "Squeeze" and not (node.input(1) or node.attributes)
+            keeps_rank = all(found) and not squeezes_all and node.op != "If"
+            changed.update(dict.fromkeys(filter(None, reached), keeps_rank))
     return changed
 
 

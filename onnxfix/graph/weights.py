@@ -130,3 +130,10 @@ class Weights:
                 getattr(copy, field.name).extend(value)
             else:
                 setattr(copy, field.name, value)
+
+
+class Stubs(Weights):
+    """For a model whose large tensors are stubs already."""
+
+    def weightless(self, model: ModelProto) -> ModelProto:
+        return model

@@ -58,6 +58,7 @@ def _grouped(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) or (atom and atom.kind != "floor") else f"({dim})"
 
 
+@lru_cache(maxsize=8192)
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """The polynomial that gives `a` when multiplied by `b`, if there is one."""
     if b == 0:

@@ -10,10 +10,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from onnxfix.graph.tensors import is_external
-from onnxfix.graph.weights import Weights
+from onnxfix.graph.weights import Stubs
 from onnxfix.storage.source import Piece, Range
 
 FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10
@@ -30,7 +30,7 @@ class Held:
     external: bool = False
 
 
-class FileWeights(Weights):
+class FileWeights(Stubs):
     def __init__(self) -> None:
         super().__init__()
         # Random, so that no text in a model can pass for it. It never reaches an output.
@@ -74,6 +74,3 @@ class FileWeights(Weights):
     def is_outside(self, tensor: TensorProto) -> bool:
         held = self.of(tensor)
         return held is not None and held.external
-
-    def weightless(self, model: ModelProto) -> ModelProto:
-        return model

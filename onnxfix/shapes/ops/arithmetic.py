@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 from onnxfix.graph.dtypes import BOOL, INTEGERS
@@ -26,7 +25,7 @@ def scaled(dim: Dim, scale: float) -> Dim | Ratio | None:
     """A size times a float, where floats compute that exactly."""
     if not math.isfinite(scale):
         return None
-    top, bottom = Fraction(scale).as_integer_ratio()
+    top, bottom = scale.as_integer_ratio()
     if max(abs(top), bottom) > _EXACT_SCALE:
         return None
     return dim * top if bottom == 1 else Ratio(dim * top, bottom)
@@ -73,7 +72,7 @@ def _divide(call: Call, a: Any, b: Any) -> Any:
     if call.x.dtype not in INTEGERS:
         return Ratio(a, b) if isinstance(b, int) and b > 0 else None
     if isinstance(a, int) and isinstance(b, int):
-        return int(Fraction(a, b))  # integer division truncates
+        return a // b if a * b >= 0 else -(-a // b)  # integer division truncates
     if not call.is_size(b):
         return None
     if call.is_size(a):
