@@ -27,9 +27,9 @@ test-runtimes: .venv-runtimes/ready .venv-ort117/ready
 test-install: .venv/ready
 	$(RUN)/pytest -q tests/install
 
-bench: .venv-real/ready
-	.venv-real/bin/python benchmarks/speed.py
-	.venv-real/bin/python benchmarks/repairs.py
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/speed.py
+	.venv-bench/bin/python benchmarks/repairs.py
 
 bench-shapes: .venv-real/ready
 	.venv-real/bin/python benchmarks/shapes.py
@@ -49,6 +49,10 @@ endef
 
 .venv-real/ready: pyproject.toml
 	$(call environment,-e . --group real)
+
+# Without PyTorch, which some peers would import and be slowed by.
+.venv-bench/ready: pyproject.toml
+	$(call environment,-e . --group bench)
 
 .venv-runtimes/ready: pyproject.toml
 	$(call environment,-e . --group runtimes)
