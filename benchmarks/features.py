@@ -86,9 +86,7 @@ def main():
         for name in ("20000nodes", "200000nodes"):
             lines[name] = [BIN / "onnxfix", model(name), Path(folder, "out.onnx")]
         for label, line in lines.items():
-            print(
-                "{}: {:.2f} s, {:.0f} MB".format(label, *medians([measure(line) for _ in range(3)]))
-            )
+            print(f"{label}: {medians([measure(line) for _ in range(3)])[0]:.2f} s")
 
 
 if __name__ == "__main__":
