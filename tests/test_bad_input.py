@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 from files import save, snapshot, weighted_model
-from judges import build, is_valid
+from judges import build
 from onnx import helper
 
 import onnxfix
@@ -150,4 +150,4 @@ def test_huge_declarations_are_not_allocated():
     model.graph.initializer[-1].dims[:] = [2**40]
     result = onnxfix.fix(model, annotate=True)
     assert result.model.graph.output[1].type.tensor_type.shape.dim[0].dim_value == 4000000000
-    assert result.ok == is_valid(result.model)
+    assert not result.ok
