@@ -8,4 +8,4 @@ FLOAT_VALUES = 16  # the same for floats, which shapes use only as scales
 FORMULA_LENGTH = 240  # characters; a longer formula becomes a fresh symbol
 FORMULA_TERMS = 256  # terms of a product of sums
 MESSAGE_DEPTH = 99  # protobuf reads no deeper; each subgraph takes three levels
-PROTOBUF_BYTES = 2**31 - 1
+PROTOBUF_BYTES = 2**31 - 32  # protobuf's C++ parser stops a little short of 2 GB

@@ -6,6 +6,7 @@ from onnxfix.batch_axis import roles
 from onnxfix.batch_axis.adapt import adapt
 from onnxfix.batch_axis.place import LostError, Place, at_size, find_place, places_after_reshape
 from onnxfix.batch_axis.rewrite import Batch, Rewrite
+from onnxfix.errors import MALFORMED
 from onnxfix.graph.index import Index, Node
 from onnxfix.opsets.moves import fits
 from onnxfix.shapes import Fact
@@ -89,7 +90,10 @@ class Follower:
             carriers = {}
         elif node.op == "CastLike":
             carriers.pop(1, None)
-        place = self._adapt(rewrite, carriers, position) if carriers else None
+        try:
+            place = self._adapt(rewrite, carriers, position) if carriers else None
+        except MALFORMED as error:
+            raise LostError("its inputs or attributes are malformed") from error
         outputs = self._step(node, rewrite.inputs)
         for name, fact in zip(node.outputs, outputs + [Fact()] * len(node.outputs), strict=False):
             self.places.pop(name, None)
