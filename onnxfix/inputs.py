@@ -56,7 +56,7 @@ def mismatches(index: Index, feeds: Mapping[str, Any]) -> list[Finding]:
     found, arrays = list(_wrong_names(index, kinds, feeds)), {}
     wrong_shapes: list[Finding] = []
     for name, kind in kinds.items():
-        if feeds.get(name) is None or not {"optional", "sequence"}.issuperset(kind.wrap):
+        if feeds.get(name) is None or not kind.has_facts:
             continue
         many = "sequence" in kind.wrap
         for array in _arrays(name, feeds[name], many):

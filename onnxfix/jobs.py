@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
-import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -93,7 +93,8 @@ def _repair(model: ModelProto, weights: Weights, options: Options) -> tuple[Resu
 
 
 def _store(model: ModelProto, folder: str) -> Stored:
-    copy, name = ModelProto(), uuid.uuid4().hex  # onnx refuses a name that the working folder has
+    # onnx refuses a data name that the working folder has.
+    copy, name = ModelProto(), os.urandom(16).hex()
     copy.CopyFrom(model)
     path = Path(folder, f"{name}.onnx")
     onnx.save(copy, path, save_as_external_data=True, location=name, convert_attribute=True)

@@ -60,17 +60,13 @@ def _merge(kept: Claim | None, extra: list[Claim], editor: Editor) -> None:
         dims = tuple(_agreed(column, kept.role) for column in zip(*shapes, strict=True))
     elif kept.role != "value_info":
         dims = kinds[0].dims
-    if (merged := kinds[0]._replace(dims=dims)) != kept.declared and _is_writable(merged):
+    if (merged := kinds[0]._replace(dims=dims)) != kept.declared and merged.has_facts:
         kept.set(merged)
     for claim in extra:
         if claim.entry.doc_string and not kept.entry.doc_string:
             kept.entry.doc_string = claim.entry.doc_string
         keys = {entry.key for entry in kept.entry.metadata_props}
         kept.entry.metadata_props.extend(e for e in claim.entry.metadata_props if e.key not in keys)
-
-
-def _is_writable(kind: Declared) -> bool:
-    return {"sequence", "optional"}.issuperset(kind.wrap)
 
 
 def _agreed(column: tuple[DeclaredDim, ...], role: str) -> DeclaredDim:
@@ -138,10 +134,9 @@ def annotate(context: Context) -> Faults:
         ]
         added = [(name, speller.type(fact)) for name, fact in facts if fact.dtype]
         if count := len(added) + len(updates[scope]):
-            location = scope.where.removeprefix(" in ") or "the graph"
             repair = partial(_write, scope, added, updates[scope])
             yield Fault(
-                location, f"write the types and shapes of {count_text(count, 'value')}", repair
+                scope.label, f"write the types and shapes of {count_text(count, 'value')}", repair
             )
 
 

@@ -38,7 +38,7 @@ def _takes(dims: tuple[DeclaredDim, ...], shape: list[int]) -> bool:
     return len(dims) == len(shape) and all(dim == size for dim, size in pairs if type(dim) is int)
 
 
-def redeclare(entry: ValueInfoProto, new: Declared, editor: Editor | None = None) -> None:
+def redeclare(entry: ValueInfoProto, new: Declared, editor: Editor) -> None:
     declare(entry.type, new)
 
 

@@ -10,10 +10,6 @@ from onnxfix.graph.order import sorted_nodes
 from onnxfix.rules import Context, Fault, Faults, rule
 
 
-def _graph_label(scope: Scope) -> str:
-    return scope.where.removeprefix(" in ") or "the graph"
-
-
 @rule("invalid-text", "error")
 def invalid_text(context: Context) -> Faults:
     r"""A name or other text is not UTF-8.
@@ -136,7 +132,7 @@ def node_order(context: Context) -> Faults:
         if (nodes := sorted_nodes(scope)) != scope.nodes:
             first = next(old for old, new in zip(scope.nodes, nodes, strict=True) if old is not new)
             yield Fault(
-                _graph_label(scope),
+                scope.label,
                 f"{first.label} stands before a node that it reads from; sort the nodes",
                 partial(_reorder, scope, nodes),
             )
@@ -156,7 +152,7 @@ def graph_name(context: Context) -> Faults:
         if scope.graph is not None and not scope.graph.name:
             name = scope.attribute or "main"
             yield Fault(
-                _graph_label(scope),
+                scope.label,
                 f"it has no name; call it '{name}'",
                 partial(_name, scope, name),
             )

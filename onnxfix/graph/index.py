@@ -194,6 +194,10 @@ class Scope:
             return constant_tensor(*next(iter(node.attributes.items())))
         return None
 
+    @property
+    def label(self) -> str:
+        return self.where.removeprefix(" in ") or "the graph"
+
     @cached_property
     def where(self) -> str:
         if self.owner:

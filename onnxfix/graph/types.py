@@ -25,6 +25,11 @@ class Declared(NamedTuple):
     def is_scalar(self) -> bool:
         return self.dims == () and not self.wrap
 
+    @property
+    def has_facts(self) -> bool:
+        """Tensors, also in sequences and optionals, are followed; maps and the like are not."""
+        return {"sequence", "optional"}.issuperset(self.wrap)
+
     def __str__(self) -> str:
         text = dtype_text(self.dtype) + shape_text(self.dims)
         return "".join(f"{kind} of " for kind in self.wrap) + text

@@ -10,7 +10,7 @@ from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
-from onnxfix.opsets.forms import conform, require_known_values
+from onnxfix.opsets.forms import FITS_DECEPTIVELY, conform, require_known_values
 from onnxfix.opsets.meanings import COVERED, MEANINGS
 from onnxfix.opsets.moves import MisfitError, fits, wrong_type
 from onnxfix.shapes import Facts
@@ -53,11 +53,7 @@ def _convert(node: Node, version: int, facts: Facts) -> Patch | None:
     for since in steps if up else reversed(steps):
         if source and (step := MEANINGS.get(node.op, {}).get(since)):
             step(patch, up, facts)
-    if (
-        patch.changes_anything
-        or not fits(node, version)
-        or node.op in ("Split", "Resize", "GridSample")
-    ):
+    if patch.changes_anything or not fits(node, version) or node.op in ("Split", *FITS_DECEPTIVELY):
         conform(patch, facts)
     require_known_values(patch)
     if problem := wrong_type(patch, facts):

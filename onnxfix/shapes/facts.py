@@ -125,8 +125,8 @@ def constant_fact(scope: Scope, name: str) -> Fact:
 
 def type_fact(proto: TypeProto | Declared, dim_of: Callable[[int | str | None], Dim]) -> Fact:
     """A type taken at its word."""
-    wrap, dtype, dims = declared(proto) if isinstance(proto, TypeProto) else proto
-    if not {"sequence", "optional"}.issuperset(wrap):
+    wrap, dtype, dims = kind = declared(proto) if isinstance(proto, TypeProto) else proto
+    if not kind.has_facts:
         return UNKNOWN
     shape = None if dims is None else [d if type(d) is int and d >= 0 else dim_of(d) for d in dims]
     return Fact(None if shape is None else tuple(shape), None, dtype, wrap)
