@@ -15,7 +15,7 @@ lint: .venv/ready
 	$(RUN)/mypy
 
 docs: .venv/ready
-	$(RUN)/python docs/make_rules.py
+	$(RUN)/python scripts/make_docs.py
 
 # The targets below download models or large packages.
 test-real: .venv-real/ready

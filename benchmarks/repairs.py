@@ -12,7 +12,7 @@ from pathlib import Path
 
 from processes import ROOT, TOOLS, header, measure, row
 
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT / "tests" / "support"))
 
 import multiprocessing
 

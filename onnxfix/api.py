@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-    from onnxfix.surgeon import Mirror
+    from onnxfix.run.surgeon import Mirror
 
 
 def fix(
@@ -47,7 +47,7 @@ def fix(
     options = Options.pick(locals())
     from onnx import ModelProto
 
-    from onnxfix.jobs import run_proto, run_stubbed
+    from onnxfix.run.one import run_proto, run_stubbed
 
     if isinstance(model, ModelProto):
         return run_proto(model, options, inplace)  # type: ignore[return-value]
@@ -78,7 +78,7 @@ def fix_file(
 ) -> Result[None]:
     """Repair the model at `src` into `dst`, which may be the same file, without loading weights."""
     options = Options.pick(locals())
-    from onnxfix.jobs import run_file
+    from onnxfix.run.one import run_file
 
     return run_file(Path(src), output_path(dst), options)
 
@@ -101,7 +101,7 @@ def check(
 ) -> Result[None]:
     """Report what a repair would find, and change nothing. `ok` means no error and no warning."""
     options = Options.pick(locals())
-    from onnxfix.jobs import check_proto, run_file
+    from onnxfix.run.one import check_proto, run_file
 
     if isinstance(model_or_path, str | os.PathLike):
         return run_file(Path(model_or_path), None, options)
@@ -133,8 +133,8 @@ def fix_many(
     repaired gives a result with `error` set, and the others go on.
     """
     options = Options.pick(locals())
-    from onnxfix.batch import plan, run_on, run_task
-    from onnxfix.engine import chosen_rules
+    from onnxfix.fixers.loop import chosen_rules
+    from onnxfix.run.many import plan, run_on, run_task
 
     chosen_rules(options)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
@@ -146,7 +146,7 @@ def check_inputs(
     model_or_path: ModelProto | StrPath, feeds: Mapping[str, Any] | StrPath
 ) -> list[Finding]:
     """Every way in which the arrays, or those in an .npz file, do not fit the model."""
-    from onnxfix.inputs import MISMATCH
+    from onnxfix.verify.feeds import MISMATCH
 
     # The nodes have to be in order; all else is taken as it is.
     select, ignore = ["node-order"], ["contradiction", "onnx-checker"]
@@ -163,7 +163,7 @@ def _as_proto(model: object, options: Options) -> ModelProto:
 def _mirror(graph: object, options: Options) -> Mirror:
     import onnx_graphsurgeon
 
-    from onnxfix.surgeon import Mirror
+    from onnxfix.run.surgeon import Mirror
 
     if not isinstance(graph, onnx_graphsurgeon.Graph):
         kind = type(graph).__name__

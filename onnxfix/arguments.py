@@ -16,7 +16,7 @@ from onnxfix.report.console import Console, say
 from onnxfix.targets import TARGETS
 
 if TYPE_CHECKING:
-    from onnxfix.batch import Task
+    from onnxfix.run.many import Task
 
 app = typer.Typer(
     pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -145,7 +145,7 @@ def onnxfix(
             }
         )
         tasks = _tasks(paths or [], check, out_dir, in_place)
-        from onnxfix.command import run_tasks
+        from onnxfix.run.command import run_tasks
 
         raise typer.Exit(run_tasks(tasks, options, console, jobs or _cores()))
     except OnnxFixError as error:
@@ -159,8 +159,8 @@ def onnxfix(
 
 
 def _describe_rules(name: str | None) -> list[str]:
-    from onnxfix.engine import find_rule
     from onnxfix.fixers import RULES
+    from onnxfix.fixers.loop import find_rule
 
     if name is not None:
         rule = find_rule(name)
@@ -198,7 +198,7 @@ def _tasks(paths: list[str], check: bool, out_dir: str | None, in_place: bool) -
         raise UsageError(
             "give IN and OUT, or use --check, --out-dir DIR or --in-place with files and folders"
         )
-    from onnxfix.batch import Task, plan
+    from onnxfix.run.many import Task, plan
 
     if not modes:
         return [Task(Path(paths[0]), output_path(paths[1]))]

@@ -30,9 +30,9 @@ def _run(arguments: list[str]) -> int:
 
         return int(app(prog_name="onnxfix"))
     # `onnxfix IN OUT` has nothing to parse, and typer takes longer to start than most repairs.
-    from onnxfix.batch import Task
-    from onnxfix.command import run_tasks
     from onnxfix.options import Options
     from onnxfix.report.console import Console
+    from onnxfix.run.command import run_tasks
+    from onnxfix.run.many import Task
 
     return run_tasks([Task(Path(arguments[0]), Path(arguments[1]))], Options(), Console())

@@ -5,7 +5,6 @@ from onnxfix.fixers import (
     branches,
     casts,
     dims,
-    dynamic_batch,
     header,
     initializers,
     input_shapes,
@@ -19,6 +18,7 @@ from onnxfix.fixers import (
     target,
     validity,
 )
+from onnxfix.fixers.axes import dynamic_batch
 
 RULES = {
     rule.name: rule

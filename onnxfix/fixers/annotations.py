@@ -6,10 +6,10 @@ from collections import defaultdict
 from functools import partial
 
 from onnxfix.findings import count_text
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.index import Scope
 from onnxfix.graph.types import Declared, DeclaredDim, type_proto
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes import Fact
 from onnxfix.shapes.claims import Claim, plain, plain_type
 from onnxfix.shapes.expr import Dim, Expr

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor, rename
 from onnxfix.graph.index import Node, Scope
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.control import taken_branch
 
 

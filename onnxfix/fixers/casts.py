@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import FLOATS, dtype_text
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import Patch
-from onnxfix.rules import Context, Fault, Faults, rule
 
 Value = tuple[Scope | None, str]
 

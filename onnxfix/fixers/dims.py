@@ -5,9 +5,9 @@ from functools import cache, partial
 
 from onnxfix.findings import Severity, shape_text
 from onnxfix.fixers.input_shapes import redeclare
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Names
 from onnxfix.graph.types import DeclaredDim, all_entries, declared
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim, plain
 from onnxfix.shapes.symbols import is_misspelled
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from onnx import FunctionProto, ModelProto, helper
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor, remove
 from onnxfix.graph.index import Node, Scope, plain_domain
 from onnxfix.graph.ir_version import needed_ir_version
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST
-from onnxfix.opsets.meanings import AMBIGUOUS, COVERED, MEANINGS
-from onnxfix.opsets.moves import fits, wrong_type
-from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.rewrites.meanings import AMBIGUOUS, COVERED, MEANINGS
+from onnxfix.rewrites.moves import fits, wrong_type
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 # Domains that have only ever had version 1.

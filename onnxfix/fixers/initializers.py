@@ -5,10 +5,10 @@ from functools import partial
 
 from onnx import TensorProto
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor, remove
 from onnxfix.graph.index import Scope
 from onnxfix.graph.tensors import is_large
-from onnxfix.rules import Context, Fault, Faults, rule
 
 # The inputs, by position, whose values onnx's inference reads.
 _READ_BY_INFERENCE = {

@@ -10,9 +10,9 @@ from onnx import ValueInfoProto
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import names_text, shape_text
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.types import Declared, DeclaredDim, all_entries, declare, declared
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes import infer
 from onnxfix.shapes.symbols import is_misspelled, readable
 from onnxfix.shapes.witness import Witness

@@ -1,11 +1,11 @@
 """Nodes that do not match the opset which the model declares."""
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST, history, is_known_opset
-from onnxfix.opsets.forms import FITS_DECEPTIVELY, conform
-from onnxfix.opsets.moves import MisfitError, fits
-from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform
+from onnxfix.rewrites.moves import MisfitError, fits
 
 
 def way_out(node: Node) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Const, New, Operand, Patch, vector
 from onnxfix.graph.schemas import Schema
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes import Fact, Facts
 from onnxfix.shapes.ops.elementwise import REDUCTIONS
 from onnxfix.shapes.values import is_small

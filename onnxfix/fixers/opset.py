@@ -7,12 +7,12 @@ from functools import partial
 from onnxfix.errors import UsageError
 from onnxfix.findings import count_text
 from onnxfix.fixers.header import set_import
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.index import Scope
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST, find_schema
-from onnxfix.opsets.convert import plan_conversion
-from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.rewrites.convert import plan_conversion
 
 _OLDEST = 11
 

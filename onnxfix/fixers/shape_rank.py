@@ -4,10 +4,10 @@ from collections import defaultdict
 from functools import partial
 
 from onnxfix.fixers.annotations import add_entry, set_claim
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Scope
 from onnxfix.graph.types import Declared
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim
 
 

@@ -4,13 +4,13 @@ from functools import partial
 
 from onnxfix.findings import Severity
 from onnxfix.fixers.nodes import way_out
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import is_known_opset
-from onnxfix.opsets.forms import conform
-from onnxfix.opsets.moves import MisfitError, fits
-from onnxfix.opsets.split import Split
-from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.rewrites.chunks import Split
+from onnxfix.rewrites.forms import conform
+from onnxfix.rewrites.moves import MisfitError, fits
 
 
 def _legal_splits(context: Context) -> list[Split]:

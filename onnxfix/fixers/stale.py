@@ -5,8 +5,8 @@ from functools import partial
 from onnxfix.findings import Severity
 from onnxfix.fixers.annotations import set_claim
 from onnxfix.fixers.dims import dims_fault
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.types import Declared, DeclaredDim
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.claims import Claim, plain, plain_type
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import FED, UNPROVEN, fresh_symbols, has_kind, is_misspelled, named

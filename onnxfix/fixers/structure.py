@@ -4,10 +4,10 @@ from collections import Counter
 from functools import partial
 
 from onnxfix.findings import count_text
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.edits import Editor, Names, arrange, rename
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.order import sorted_nodes
-from onnxfix.rules import Context, Fault, Faults, rule
 
 
 @rule("invalid-text", "error")

@@ -7,11 +7,11 @@ import onnx
 from onnxfix.fixers.dims import identifier, unused_dim_names
 from onnxfix.fixers.header import set_ir_version
 from onnxfix.fixers.input_shapes import change_dims
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.ir_version import needed_ir_version
 from onnxfix.graph.patch import Patch, vector
-from onnxfix.opsets.split import Split
-from onnxfix.rules import Context, Fault, Faults, rule
+from onnxfix.rewrites.chunks import Split
 from onnxfix.shapes.expr import Dim, Expr, symbols
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, named
 

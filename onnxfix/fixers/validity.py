@@ -4,8 +4,8 @@ import onnx
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Severity
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import dtype_text
-from onnxfix.rules import Context, Fault, Faults, rule
 
 
 @rule("contradiction", "error", requested=True)

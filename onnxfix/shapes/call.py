@@ -15,16 +15,16 @@ from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readabl
 if TYPE_CHECKING:
     from onnxfix.shapes.walk import Walker
 
-Rule: TypeAlias = "Callable[[Call], Fact | list[Fact]]"
-RULES: dict[str, Rule] = {}
+Inference: TypeAlias = "Callable[[Call], Fact | list[Fact]]"
+INFERENCES: dict[str, Inference] = {}
 Axis: TypeAlias = tuple[int, int]  # an input's position, and an axis of it
 
 
-def rule(ops: str) -> Callable[[Rule], Rule]:
+def infers(ops: str) -> Callable[[Inference], Inference]:
     """Register a rule. It may leave out the element types, which the schema then gives."""
 
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops.split(), function))
+    def register(function: Inference) -> Inference:
+        INFERENCES.update(dict.fromkeys(ops.split(), function))
         return function
 
     return register

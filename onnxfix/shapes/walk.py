@@ -16,7 +16,7 @@ from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import declared
 from onnxfix.shapes import control, ops  # noqa: F401 - they register their rules
 from onnxfix.shapes.any_rank import from_any_rank
-from onnxfix.shapes.call import RULES, Call, ConflictError, UnprovenError
+from onnxfix.shapes.call import INFERENCES, Call, ConflictError, UnprovenError
 from onnxfix.shapes.element_types import output_dtypes
 from onnxfix.shapes.expr import Dim, Expr, TooComplexError
 from onnxfix.shapes.facts import UNKNOWN, Conflict, Fact, Facts, constant_fact, type_fact
@@ -102,20 +102,22 @@ class Walker:
         return next((env[name] for env in reversed(self.stack) if name in env), UNKNOWN)
 
     def step(self, node: Node, inputs: list[Fact]) -> list[Fact]:
-        attributes = node.attributes if self.arguments is None else self._bound(node.attributes)
-        if node.op == "Constant":
-            outputs = [self._constant(attributes)]
-        elif node.bodies or (self.index.functions and self.index.callee(node)):
-            outputs = control.infer_nested(Call(self, node, inputs, attributes))
-        elif node.op in RULES or node.schema:
-            outputs = self._remembered(node, inputs, attributes)
-        else:
-            outputs = []
+        outputs = self.outputs_of(node, inputs)
         env, ambiguous = self.stack[-1], node.scope.ambiguous
         for name, fact in zip(node.outputs, outputs, strict=False):
             if name and name not in ambiguous:
                 env[name] = fact
         return outputs
+
+    def outputs_of(self, node: Node, inputs: list[Fact]) -> list[Fact]:
+        attributes = node.attributes if self.arguments is None else self._bound(node.attributes)
+        if node.op == "Constant":
+            return [self._constant(attributes)]
+        if node.bodies or (self.index.functions and self.index.callee(node)):
+            return control.infer_nested(Call(self, node, inputs, attributes))
+        if node.op in INFERENCES or node.schema:
+            return self._remembered(node, inputs, attributes)
+        return []
 
     def finish(self) -> Facts:
         self.certain = self.reachable = False
@@ -177,7 +179,7 @@ class Walker:
         node, sound = call.node, True
         dtypes = output_dtypes(call)
         try:
-            result = RULES.get(node.op, infer_with_onnx)(call)
+            result = INFERENCES.get(node.op, infer_with_onnx)(call)
         except ConflictError as error:
             result, sound = [], False
             conflict = Conflict(node, str(error), error.details, self.certain, self.reachable)

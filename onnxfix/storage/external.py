@@ -7,8 +7,8 @@ from onnx import ModelProto, TensorProto
 
 from onnxfix.errors import ModelError
 from onnxfix.graph.tensors import all_tensors, byte_size, is_external, payload_flaw
+from onnxfix.storage.payloads import FileWeights, Held
 from onnxfix.storage.source import Range, Source
-from onnxfix.storage.weights import FileWeights, Held
 
 
 def hold_external_data(model: ModelProto, path: Path, weights: FileWeights) -> list[Source]:

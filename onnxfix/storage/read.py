@@ -17,9 +17,7 @@ from onnxfix.graph.weights import Weights
 from onnxfix.storage import wire
 from onnxfix.storage.external import hold_external_data
 from onnxfix.storage.lookalikes import explain_unreadable
-from onnxfix.storage.source import Piece, Range, Source
-from onnxfix.storage.text_formats import BAD_TEXT, from_text, text_format_of
-from onnxfix.storage.weights import (
+from onnxfix.storage.payloads import (
     DOUBLE_DATA,
     FLOAT_DATA,
     LOCATION_FIELDS,
@@ -28,6 +26,8 @@ from onnxfix.storage.weights import (
     FileWeights,
     Held,
 )
+from onnxfix.storage.source import Piece, Range, Source
+from onnxfix.storage.text_formats import BAD_TEXT, from_text, text_format_of
 
 LARGE = 1024  # bytes
 LARGE_INT64 = 65536  # onnx's checker reads int64 constants, such as the sizes of a Split

@@ -10,8 +10,8 @@ from operator import itemgetter
 from onnx import TensorProto
 
 from onnxfix.storage import wire
+from onnxfix.storage.payloads import LOCATION_FIELDS, FileWeights, Held
 from onnxfix.storage.source import Piece, Range
-from onnxfix.storage.weights import LOCATION_FIELDS, FileWeights, Held
 
 # Runtimes map large tensors into memory, which needs an offset on a page boundary.
 _PAGE, _ALIGNMENT, _WORTH_A_PAGE = 4096, 64, 65536

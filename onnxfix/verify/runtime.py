@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from onnxfix.inputs import Feeds
 from onnxfix.verify import child
+from onnxfix.verify.feeds import Feeds
 
 Outputs = dict[str, Any]
 

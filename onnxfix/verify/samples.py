@@ -13,8 +13,8 @@ from onnx import TensorProto, helper
 from onnxfix.graph.dtypes import NAMES
 from onnxfix.graph.index import Index
 from onnxfix.graph.types import Declared, declared
-from onnxfix.inputs import Feeds, mismatches
 from onnxfix.shapes.symbols import is_placeholder
+from onnxfix.verify.feeds import Feeds, mismatches
 
 _MOST_ELEMENTS = 1 << 27
 # For each attempt: the first size of the leading axes, of image axes, and of the others, and

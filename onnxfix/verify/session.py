@@ -13,10 +13,10 @@ from onnxfix.errors import WriteError
 from onnxfix.findings import Verification, count_text, names_text
 from onnxfix.graph.index import Index
 from onnxfix.graph.types import declared
-from onnxfix.inputs import Feeds
 from onnxfix.storage.read import Stored
 from onnxfix.targets import find_target
 from onnxfix.verify.compare import TOLERANCE, difference, false_claim
+from onnxfix.verify.feeds import Feeds
 from onnxfix.verify.runtime import Outputs, RuntimeFailure, run
 from onnxfix.verify.samples import generate
 from onnxfix.verify.stage import RANDOM, stage

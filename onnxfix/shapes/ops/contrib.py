@@ -6,13 +6,13 @@ from onnx import TensorProto
 
 from onnxfix.graph.dtypes import FLOAT, INT32
 from onnxfix.shapes.algebra import floordiv, maximum
-from onnxfix.shapes.call import Call, Rule, UnprovenError, replaced, rule
+from onnxfix.shapes.call import Call, Inference, UnprovenError, infers, replaced
 from onnxfix.shapes.facts import Fact
 from onnxfix.shapes.ops.nn import gemm_shape, matmul_shape, windows
 
 
-def contrib(ops: str) -> Callable[[Rule], Rule]:
-    return rule(" ".join(f"com.microsoft.{op}" for op in ops.split()))
+def contrib(ops: str) -> Callable[[Inference], Inference]:
+    return infers(" ".join(f"com.microsoft.{op}" for op in ops.split()))
 
 
 @contrib("""BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm MoE QMoE

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxfix import limits
 from onnxfix.graph.dtypes import BOOL, INTEGERS
-from onnxfix.shapes.call import Call, UnprovenError, rule
+from onnxfix.shapes.call import Call, UnprovenError, infers
 from onnxfix.shapes.facts import Fact
 from onnxfix.shapes.ops.arithmetic import OPERATIONS, cast
 from onnxfix.shapes.values import flat, is_small, to_array
@@ -25,12 +25,12 @@ _SAME_SHAPE = """CumProd CumSum Hardmax InstanceNormalization GroupNormalization
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 
 
-@rule("Identity")
+@infers("Identity")
 def identity(call: Call) -> Fact:
     return call.x
 
 
-@rule(_SAME_SHAPE)
+@infers(_SAME_SHAPE)
 def same_shape(call: Call) -> Fact:
     op, rank = call.node.op, len(call.x.shape or ())
     if rank and op.endswith("max") and "axis" in call.attributes and call.node.version >= 11:
@@ -42,7 +42,7 @@ def same_shape(call: Call) -> Fact:
     return Fact(call.x.shape)
 
 
-@rule(UNARY)
+@infers(UNARY)
 def unary(call: Call) -> Fact:
     operation, x = OPERATIONS.get(call.node.op), call.x
     if operation is None or x.value is None:
@@ -50,7 +50,7 @@ def unary(call: Call) -> Fact:
     return Fact(x.shape, tuple(operation(call, item) for item in x.value))
 
 
-@rule(BROADCASTING)
+@infers(BROADCASTING)
 def broadcasting(call: Call) -> Fact:
     if "broadcast" in call.attributes:  # before opset 7 the second input followed the first
         return Fact(call.x.shape)
@@ -74,7 +74,7 @@ def _spread(x: Fact, shape: Any) -> tuple[Any, ...]:
     return flat(np.broadcast_to(to_array(x.value, x.shape), shape))
 
 
-@rule("Cast CastLike")
+@infers("Cast CastLike")
 def cast_to(call: Call) -> Fact:
     x = call.x
     dtype = call.get("to") if call.node.op == "Cast" else call.input(1).dtype
@@ -84,7 +84,7 @@ def cast_to(call: Call) -> Fact:
     return Fact(x.shape, value, dtype)
 
 
-@rule("Clip")
+@infers("Clip")
 def clip(call: Call) -> Fact:
     values = call.x.value
     for position, name, operation in ((1, "min", "Max"), (2, "max", "Min")):
@@ -95,12 +95,12 @@ def clip(call: Call) -> Fact:
     return Fact(call.x.shape, values)
 
 
-@rule("Dropout")
+@infers("Dropout")
 def dropout(call: Call) -> list[Fact]:
     return [Fact(call.x.shape)] * 2
 
 
-@rule(REDUCTIONS)
+@infers(REDUCTIONS)
 def reduction(call: Call) -> Fact:
     keep = call.get("keepdims", 1)
     listed = call.dims(1, "axes") if call.given(1, "axes") else []
@@ -124,7 +124,7 @@ def reduction(call: Call) -> Fact:
     return Fact(result)
 
 
-@rule("ArgMax ArgMin")
+@infers("ArgMax ArgMin")
 def arg_extreme(call: Call) -> Fact:
     shape = call.shape()
     axis = call.axis(call.get("axis", 0), len(shape))

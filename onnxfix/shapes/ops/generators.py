@@ -4,14 +4,14 @@ import math
 
 from onnxfix.graph.dtypes import FLOAT, INTEGERS
 from onnxfix.shapes.algebra import ceildiv, maximum
-from onnxfix.shapes.call import Call, rule
+from onnxfix.shapes.call import Call, infers
 from onnxfix.shapes.expr import Dim, product
 from onnxfix.shapes.facts import Fact
 from onnxfix.shapes.ops.arithmetic import as_dim
 from onnxfix.shapes.values import constant_values, is_small
 
 
-@rule("Shape")
+@infers("Shape")
 def shape_of(call: Call) -> Fact:
     x = call.x
     bound = not any(attribute.ref_attr_name for attribute in call.attributes.values())
@@ -23,7 +23,7 @@ def shape_of(call: Call) -> Fact:
     return Fact((len(dims),), dims)
 
 
-@rule("Size")
+@infers("Size")
 def size_of(call: Call) -> Fact:
     if call.x.shape is None:
         return Fact(())
@@ -31,7 +31,7 @@ def size_of(call: Call) -> Fact:
     return Fact((), (count,))
 
 
-@rule("ConstantOfShape")
+@infers("ConstantOfShape")
 def constant_of_shape(call: Call) -> Fact:
     tensor = call.get("value")
     _, fill, dtype = (
@@ -46,7 +46,7 @@ def constant_of_shape(call: Call) -> Fact:
     return Fact(shape, fill * count if fill and isinstance(count, int) else None, dtype)
 
 
-@rule("Range")
+@infers("Range")
 def range_(call: Call) -> Fact:
     given = [call.input(position).first for position in range(3)]
     start, limit, step = map(as_dim, given)
@@ -69,12 +69,12 @@ def _float_range_length(given: list[object]) -> Dim | None:
     return None if near else max(math.ceil(steps), 0)
 
 
-@rule("RandomNormalLike RandomUniformLike Bernoulli EyeLike")
+@infers("RandomNormalLike RandomUniformLike Bernoulli EyeLike")
 def like(call: Call) -> Fact:
     return Fact(call.x.shape, None, call.get("dtype", call.x.dtype))
 
 
-@rule("OneHot")
+@infers("OneHot")
 def one_hot(call: Call) -> Fact:
     dims = list(call.shape())
     depth = as_dim(call.input(1).first)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from onnxfix.shapes.algebra import at_most, ceildiv, maximum, minimum
-from onnxfix.shapes.call import Call, ConflictError, UnprovenError, replaced, rule
+from onnxfix.shapes.call import Call, ConflictError, UnprovenError, infers, replaced
 from onnxfix.shapes.expr import LARGEST_SIZE, Dim, product
 from onnxfix.shapes.facts import Fact
 from onnxfix.shapes.values import flat, is_small, to_array
 
 
-@rule("Gather")
+@infers("Gather")
 def gather(call: Call) -> Fact:
     x, shape, indices = call.x, call.shape(), call.input(1).ints
     axis = call.axis(call.get("axis", 0), len(shape))
@@ -25,12 +25,12 @@ def gather(call: Call) -> Fact:
     return Fact(result, flat(to_array(x.value, shape).take(indices, axis)))
 
 
-@rule("GatherElements")
+@infers("GatherElements")
 def gather_elements(call: Call) -> Fact:
     return Fact(call.shape(1))
 
 
-@rule("GatherND")
+@infers("GatherND")
 def gather_nd(call: Call) -> Fact:
     *outer, depth = call.shape(1)
     if not isinstance(depth, int):
@@ -38,7 +38,7 @@ def gather_nd(call: Call) -> Fact:
     return Fact((*outer, *call.shape()[call.get("batch_dims", 0) + depth :]))
 
 
-@rule("Slice")
+@infers("Slice")
 def slice_(call: Call) -> Fact:
     x, dims = call.x, list(call.shape())
     try:
@@ -97,7 +97,7 @@ def _position(call: Call, length: Dim, index: Dim) -> Dim | None:
     return length + index if at_most(index, -1) else None
 
 
-@rule("TopK")
+@infers("TopK")
 def top_k(call: Call) -> list[Fact]:
     shape = call.shape()
     axis = call.axis(call.get("axis", -1), len(shape))
@@ -109,14 +109,14 @@ def top_k(call: Call) -> list[Fact]:
     return [Fact(replaced(shape, axis, call.or_fresh(count, 1)))] * 2
 
 
-@rule("NonZero")
+@infers("NonZero")
 def non_zero(call: Call) -> Fact:
     x = call.x
     rank = len(x.shape) if x.shape else call.fresh()  # runtimes disagree on a scalar
     return Fact((rank, call.data_dependent() if x.ints is None else sum(map(bool, x.ints))))
 
 
-@rule("Compress")
+@infers("Compress")
 def compress(call: Call) -> Fact:
     count = call.data_dependent(1)
     if "axis" not in call.attributes:
@@ -124,7 +124,7 @@ def compress(call: Call) -> Fact:
     return Fact(replaced(call.shape(), call.axis(call.get("axis"), len(call.shape())), count))
 
 
-@rule("Unique")
+@infers("Unique")
 def unique(call: Call) -> list[Fact]:
     count, shape = call.data_dependent(), call.shape()
     if "axis" not in call.attributes:
@@ -135,6 +135,6 @@ def unique(call: Call) -> list[Fact]:
     return [values, Fact((count,)), Fact((inverse,)), Fact((count,))]
 
 
-@rule("NonMaxSuppression")
+@infers("NonMaxSuppression")
 def non_max_suppression(call: Call) -> Fact:
     return Fact((call.data_dependent(1), 3))

@@ -4,14 +4,14 @@ import numpy as np
 
 from onnxfix import limits
 from onnxfix.shapes.algebra import ceildiv, exact_quotient, floordiv, minimum
-from onnxfix.shapes.call import Call, ConflictError, UnprovenError, plainest, replaced, rule
+from onnxfix.shapes.call import Call, ConflictError, UnprovenError, infers, plainest, replaced
 from onnxfix.shapes.expr import Dim, Expr, product
 from onnxfix.shapes.facts import Fact
 from onnxfix.shapes.symbols import readable
 from onnxfix.shapes.values import flat, is_small, to_array
 
 
-@rule("Reshape")
+@infers("Reshape")
 def reshape(call: Call) -> Fact:
     x, target = call.x, call.dims(1, "shape")
     copies_zero = not call.get("allowzero", 0)
@@ -77,7 +77,7 @@ def _rest(call: Call, source: list[Dim], target: list[Dim], is_open: bool) -> Di
     return floordiv(have, need) if is_open and need != 0 else None
 
 
-@rule("Flatten")
+@infers("Flatten")
 def flatten(call: Call) -> Fact:
     shape, axis = call.x.shape, call.get("axis", 1)
     if shape is None:
@@ -85,7 +85,7 @@ def flatten(call: Call) -> Fact:
     return Fact((product(shape[:axis]), product(shape[axis:])), call.x.value)
 
 
-@rule("Squeeze")
+@infers("Squeeze")
 def squeeze(call: Call) -> Fact:
     shape = call.shape()
     if not call.given(1, "axes"):
@@ -103,7 +103,7 @@ def squeeze(call: Call) -> Fact:
     return Fact(tuple(dim for axis, dim in enumerate(shape) if axis not in axes), call.x.value)
 
 
-@rule("Unsqueeze")
+@infers("Unsqueeze")
 def unsqueeze(call: Call) -> Fact:
     shape, listed = list(call.shape()), call.dims(1, "axes")
     rank = len(shape) + len(listed)
@@ -114,7 +114,7 @@ def unsqueeze(call: Call) -> Fact:
     return Fact(tuple(shape), call.x.value)
 
 
-@rule("Transpose")
+@infers("Transpose")
 def transpose(call: Call) -> Fact:
     x, order = call.x, call.get("perm")
     if x.shape is None and order:
@@ -127,7 +127,7 @@ def transpose(call: Call) -> Fact:
     return Fact(tuple(shape[axis] for axis in order), value)
 
 
-@rule("Concat")
+@infers("Concat")
 def concat(call: Call) -> Fact:
     ranked = [at for at, x in enumerate(call.inputs) if x.shape is not None]
     first = ranked[0]
@@ -165,7 +165,7 @@ def chunk_sizes(length: Dim, count: int) -> list[Dim]:
     return [chunk] * (count - 1) + [length - chunk * (count - 1)]
 
 
-@rule("Split")
+@infers("Split")
 def split(call: Call) -> list[Fact]:
     shape, count = call.shape(), len(call.node.outputs)
     axis = call.axis(call.get("axis", 0), len(shape))
@@ -204,7 +204,7 @@ def split(call: Call) -> list[Fact]:
     return outputs
 
 
-@rule("Expand")
+@infers("Expand")
 def expand(call: Call) -> Fact:
     x, shape = call.x, call.shape()
     target = tuple(call.or_fresh(dim, 1) for dim in call.dims(1))
@@ -217,7 +217,7 @@ def expand(call: Call) -> Fact:
     return Fact(result, flat(np.broadcast_to(to_array(x.value, shape), result)))  # type: ignore[arg-type]
 
 
-@rule("Tile")
+@infers("Tile")
 def tile(call: Call) -> Fact:
     x, shape = call.x, call.shape()
     repeats = call.dims(1) if call.input(1).value is not None else [None] * len(shape)
@@ -228,7 +228,7 @@ def tile(call: Call) -> Fact:
     return Fact(result)
 
 
-@rule("Pad")
+@infers("Pad")
 def pad(call: Call) -> Fact:
     dims = list(call.shape())
     listed = call.input(3).ints if call.given(3) else list(range(len(dims)))
@@ -242,7 +242,7 @@ def pad(call: Call) -> Fact:
     return Fact(tuple(dims))
 
 
-@rule("DepthToSpace SpaceToDepth")
+@infers("DepthToSpace SpaceToDepth")
 def depth_and_space(call: Call) -> Fact:
     (batch, channels, *space), block = call.shape(), call.get("blocksize")
     if block <= 0 or len(space) != 2:

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.shapes.algebra import at_most, broadcast, ceildiv, differ, floordiv, minimum
-from onnxfix.shapes.call import Call, ConflictError, UnprovenError, rule
+from onnxfix.shapes.call import Call, ConflictError, UnprovenError, infers
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import Fact, Shape
 from onnxfix.shapes.ops.arithmetic import floor, scaled
@@ -23,7 +23,7 @@ def matmul_shape(call: Call, second: int = 1) -> Shape:
     return (*call.broadcast(stacks, trailing=2), *a[-2:-1], *b[1:][-1:])
 
 
-@rule("MatMul MatMulInteger QLinearMatMul")
+@infers("MatMul MatMulInteger QLinearMatMul")
 def matmul(call: Call) -> Fact:
     return Fact(matmul_shape(call, 3 if call.node.op == "QLinearMatMul" else 1))
 
@@ -38,7 +38,7 @@ def gemm_shape(call: Call, second: int = 1) -> Shape:
     return (*(dim for axis, dim in enumerate(a) if axis != len(a) + inner), b[1 - flipped])
 
 
-@rule("Gemm")
+@infers("Gemm")
 def gemm(call: Call) -> Fact:
     shape, bias = gemm_shape(call), call.input(2).shape or ()
     for axis in range(-min(len(bias), len(shape)), 0):
@@ -50,7 +50,7 @@ def gemm(call: Call) -> Fact:
     return Fact(shape)
 
 
-@rule("Einsum")
+@infers("Einsum")
 def einsum(call: Call) -> Fact:
     left, arrow, right = call.get("equation", b"").decode().replace(" ", "").partition("->")
     sizes: dict[str, Dim] = {}
@@ -116,7 +116,7 @@ def windows(call: Call, space: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim
     return dims
 
 
-@rule("Conv ConvInteger QLinearConv com.microsoft.FusedConv")
+@infers("Conv ConvInteger QLinearConv com.microsoft.FusedConv")
 def conv(call: Call) -> Fact:
     position = 3 if call.node.op == "QLinearConv" else 1
     (batch, channels, *space), (filters, share, *kernel) = call.shape(), call.shape(position)
@@ -132,19 +132,19 @@ def conv(call: Call) -> Fact:
     return Fact((batch, filters, *windows(call, space, kernel)), None, dtype)
 
 
-@rule("MaxPool AveragePool LpPool")
+@infers("MaxPool AveragePool LpPool")
 def pool(call: Call) -> list[Fact]:
     batch, channels, *space = call.shape()
     return [Fact((batch, channels, *windows(call, space, call.get("kernel_shape"))))] * 2
 
 
-@rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+@infers("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def global_pool(call: Call) -> Fact:
     shape = call.shape()
     return Fact((*shape[:2], *[1] * (len(shape) - 2)))
 
 
-@rule("ConvTranspose")
+@infers("ConvTranspose")
 def conv_transpose(call: Call) -> Fact:
     (batch, _, *space), (_, share, *kernel) = call.shape(), call.shape(1)
     call.same((0, 1), (1, 0))
@@ -160,7 +160,7 @@ def conv_transpose(call: Call) -> Fact:
     return Fact((batch, share * call.get("group", 1), *dims))
 
 
-@rule("MaxUnpool")
+@infers("MaxUnpool")
 def max_unpool(call: Call) -> Fact:
     batch, channels, *space = call.shape()
     if call.given(2):
@@ -170,7 +170,7 @@ def max_unpool(call: Call) -> Fact:
     return Fact((batch, channels, *dims))
 
 
-@rule("Resize Upsample")
+@infers("Resize Upsample")
 def resize(call: Call) -> Fact:
     dims = list(call.shape())
     axes = [call.axis(axis, len(dims)) for axis in call.get("axes") or range(len(dims))]
@@ -204,14 +204,14 @@ def _scaled(call: Call, dim: Dim, scale: Any) -> Dim | None:
     return size
 
 
-@rule("BatchNormalization")
+@infers("BatchNormalization")
 def batch_normalization(call: Call) -> list[Fact]:
     if len(call.x.shape or ()) > 1 and len(call.input(1).shape or ()) == 1:
         call.same((0, 1), (1, 0))
     return [Fact(call.x.shape), *[Fact(call.input(3).shape)] * 4]
 
 
-@rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
+@infers("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def layer_normalization(call: Call) -> list[Fact]:
     shape = call.shape()
     axis = call.axis(call.get("axis", -1), len(shape))
@@ -222,7 +222,7 @@ def layer_normalization(call: Call) -> list[Fact]:
     return [Fact(shape, None, dtype), *[Fact(statistics, None, call.get("stash_type", FLOAT))] * 2]
 
 
-@rule("LSTM GRU RNN com.microsoft.DynamicQuantizeLSTM")
+@infers("LSTM GRU RNN com.microsoft.DynamicQuantizeLSTM")
 def recurrent(call: Call) -> list[Fact]:
     shape = call.x.shape or (call.fresh(), call.fresh(), call.fresh())
     steps, batch, _ = shape
@@ -237,7 +237,7 @@ def recurrent(call: Call) -> list[Fact]:
     return [Fact(shape, None, call.x.dtype if call.node.domain else 0) for shape in shapes]
 
 
-@rule("Attention")
+@infers("Attention")
 def attention(call: Call) -> list[Fact]:
     def by_heads(position: int, attribute: str) -> Shape:
         shape, heads = call.shape(position), call.get(attribute)
@@ -252,7 +252,7 @@ def attention(call: Call) -> list[Fact]:
     return [Fact(shape) for shape in (result, *present, (batch, heads, steps, total))]
 
 
-@rule("STFT")
+@infers("STFT")
 def stft(call: Call) -> Fact:
     batch, samples = call.shape()[:2]
     step = call.input(1).first
@@ -263,17 +263,17 @@ def stft(call: Call) -> Fact:
     return Fact((batch, frames, floordiv(length, 2) + 1 if call.get("onesided", 1) else length, 2))
 
 
-@rule("QuantizeLinear com.microsoft.QuantizeLinear")
+@infers("QuantizeLinear com.microsoft.QuantizeLinear")
 def quantize(call: Call) -> Fact:
     default = call.input(2).dtype if call.given(2) else TensorProto.UINT8
     return Fact(call.x.shape, None, call.get("output_dtype") or default)
 
 
-@rule("DequantizeLinear com.microsoft.DequantizeLinear")
+@infers("DequantizeLinear com.microsoft.DequantizeLinear")
 def dequantize(call: Call) -> Fact:
     return Fact(call.x.shape, None, call.get("output_dtype") or call.input(1).dtype)
 
 
-@rule("DynamicQuantizeLinear")
+@infers("DynamicQuantizeLinear")
 def dynamic_quantize(call: Call) -> list[Fact]:
     return [Fact(call.x.shape), Fact(()), Fact(())]

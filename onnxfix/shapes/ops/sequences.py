@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnxfix import limits
 from onnxfix.graph.dtypes import FLOAT
-from onnxfix.shapes.call import Call, UnprovenError, replaced, rule
+from onnxfix.shapes.call import Call, UnprovenError, infers, replaced
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import Fact, type_fact
 from onnxfix.shapes.symbols import fresh_symbols
@@ -31,17 +31,17 @@ def _index(call: Call, position: int, default: int) -> int | None:
     return index if isinstance(index, int) else None
 
 
-@rule("SequenceEmpty")
+@infers("SequenceEmpty")
 def empty(call: Call) -> Fact:
     return Fact(None, None, call.get("dtype", FLOAT), SEQUENCE, ())
 
 
-@rule("SequenceConstruct")
+@infers("SequenceConstruct")
 def construct(call: Call) -> Fact:
     return sequence_of(call, call.inputs)
 
 
-@rule("SequenceInsert")
+@infers("SequenceInsert")
 def insert(call: Call) -> Fact:
     items, new = call.x.items, call.input(1)
     if items is None:
@@ -50,7 +50,7 @@ def insert(call: Call) -> Fact:
     return sequence_of(call, [*items[:index], new, *items[index:]], complete=index is not None)
 
 
-@rule("SequenceErase")
+@infers("SequenceErase")
 def erase(call: Call) -> Fact:
     items, index = list(call.x.items or ()), _index(call, 1, -1)
     if len(items) < 2 or index is None:
@@ -59,18 +59,18 @@ def erase(call: Call) -> Fact:
     return sequence_of(call, items)
 
 
-@rule("SequenceAt")
+@infers("SequenceAt")
 def at(call: Call) -> Fact:
     index = _index(call, 1, 0)
     return call.x.items[index] if call.x.items and index is not None else element_of(call, call.x)
 
 
-@rule("SequenceLength")
+@infers("SequenceLength")
 def length(call: Call) -> Fact:
     return Fact((), None if call.x.items is None else (len(call.x.items),))
 
 
-@rule("SplitToSequence")
+@infers("SplitToSequence")
 def split_to_sequence(call: Call) -> Fact:
     x = call.x
     if x.shape is None:
@@ -93,7 +93,7 @@ def split_to_sequence(call: Call) -> Fact:
     return sequence_of(call, [Fact(shape, None, x.dtype) for shape in shapes], complete=bool(sizes))
 
 
-@rule("ConcatFromSequence")
+@infers("ConcatFromSequence")
 def concat_from_sequence(call: Call) -> Fact:
     items, element = call.x.items, element_of(call, call.x)
     if element.shape is None:
@@ -107,7 +107,7 @@ def concat_from_sequence(call: Call) -> Fact:
     return Fact(tuple(dims), None, element.dtype)
 
 
-@rule("Optional")
+@infers("Optional")
 def optional(call: Call) -> Fact:
     inner = call.x if call.given(0) else type_fact(call.get("type"), lambda _: call.fresh())
     if not inner.dtype:
@@ -115,11 +115,11 @@ def optional(call: Call) -> Fact:
     return Fact(inner.shape, None, inner.dtype, ("optional", *inner.wrap))
 
 
-@rule("OptionalGetElement")
+@infers("OptionalGetElement")
 def get_element(call: Call) -> Fact:
     return call.x._replace(wrap=tuple(kind for kind in call.x.wrap if kind != "optional"))
 
 
-@rule("OptionalHasElement")
+@infers("OptionalHasElement")
 def has_element(call: Call) -> Fact:
     return Fact(())

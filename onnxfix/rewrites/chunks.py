@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from onnxfix.graph.patch import New, Operand, Patch, vector
-from onnxfix.opsets.moves import MisfitError, shape_of_input, values_of
+from onnxfix.rewrites.moves import MisfitError, shape_of_input, values_of
 from onnxfix.shapes import Facts
 from onnxfix.shapes.algebra import exact_quotient
 from onnxfix.shapes.ops.layout import chunk_sizes

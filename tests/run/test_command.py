@@ -11,8 +11,8 @@ import pytest
 from files import assert_repaired, save, snapshot
 from judges import build, command
 
-from onnxfix import batch
 from onnxfix.fixers import RULES
+from onnxfix.run import many
 
 DEMO, BROKEN, WARNED = (
     examples.MODELS / f"{name}.onnxtxt" for name in ("demo", "contradiction", "any-rank-input")
@@ -193,10 +193,10 @@ def test_colliding_outputs_are_refused(out_dir, onnxfix_command, tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("die", [os._exit, sys.exit])
 def test_a_worker_that_dies_fails_its_model_alone(die, onnxfix_command, monkeypatch, tmp_path):
-    def run_file(source, *rest, real=batch.run_file):
+    def run_file(source, *rest, real=many.run_file):
         return die(9) if source.name == "1.onnx" else real(source, *rest)
 
-    monkeypatch.setattr(batch, "run_file", run_file)
+    monkeypatch.setattr(many, "run_file", run_file)
     for number in range(5):
         save(tmp_path / "in" / f"{number}.onnx")
     code, out, _ = onnxfix_command("--out-dir", "out", "in", "--format", "json", "-j", "2")

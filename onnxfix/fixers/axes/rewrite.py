@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from onnxfix.batch_axis.place import LostError, Place
+from onnxfix.fixers.axes.place import LostError, Place
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Const, New, Operand, Patch, scalar, vector

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from onnxfix.errors import OnnxFixError, UsageError
 from onnxfix.findings import Result
-from onnxfix.jobs import run_file
 from onnxfix.options import Options
+from onnxfix.run.one import run_file
 from onnxfix.storage.atomic import Progress
 
 _SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")

@@ -13,7 +13,7 @@ from judges import build, data
 import onnxfix
 from onnxfix import options
 from onnxfix.fixers import dims
-from onnxfix.opsets.split import Split
+from onnxfix.rewrites.chunks import Split
 from onnxfix.verify import child
 
 UNEVEN = examples.MODELS / "split-style.onnxtxt"
@@ -60,7 +60,7 @@ def test_a_wrong_rewrite_fails_and_writes_nothing(monkeypatch, onnxfix_command, 
 
 
 def test_wrong_numbers_give_the_largest_difference(monkeypatch):
-    monkeypatch.setattr("onnxfix.opsets.convert.MEANINGS", {})
+    monkeypatch.setattr("onnxfix.rewrites.convert.MEANINGS", {})
     outcome = verification(
         build("g (float[N,3,4] x) => (float[N,3,4] y) { y = Softmax(x) }", 11), opset=13
     )

@@ -3,7 +3,7 @@
 import math
 
 import examples
-import make_rules
+import make_docs
 import numpy as np
 import onnx
 import pytest
@@ -161,4 +161,4 @@ def test_select_runs_one_rule_and_stays_honest():
 
 @pytest.mark.skipif(onnx.IR_VERSION < 14, reason="older versions of onnx print models differently")
 def test_rule_reference_is_current():
-    assert make_rules.PAGE.read_text() == make_rules.render(), "run `make docs`"
+    assert make_docs.PAGE.read_text() == make_docs.render(), "run `make docs`"

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
 import examples
 import onnx
@@ -14,7 +14,7 @@ import onnxfix
 from onnxfix.fixers import RULES
 from onnxfix.graph.text import escape_text
 
-PAGE = Path(__file__).with_name("rules.md")
+PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
 HEAD = """# Rules
 
 `make docs` writes this page from the rules and from their examples in `models/`. The rules run in

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.patch import New, Patch, vector
-from onnxfix.opsets.moves import MisfitError, shape_of_input
+from onnxfix.rewrites.moves import MisfitError, shape_of_input
 from onnxfix.shapes import Facts
 
 COVERED = range(7, 30)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxfix.batch_axis import roles
-from onnxfix.batch_axis.place import LostError, Place
-from onnxfix.batch_axis.rewrite import Rewrite
+from onnxfix.fixers.axes import roles
+from onnxfix.fixers.axes.place import LostError, Place
+from onnxfix.fixers.axes.rewrite import Rewrite
 
 Carriers = dict[int, Place]  # the inputs that hold the batch, by position
 

@@ -12,17 +12,17 @@ import onnx
 from onnx import ModelProto
 
 from onnxfix import limits
-from onnxfix.engine import as_unrepaired, interface, interface_changes, repair
 from onnxfix.errors import UsageError
 from onnxfix.findings import Finding, Result, Verification
+from onnxfix.fixers.loop import as_unrepaired, interface, interface_changes, repair
+from onnxfix.fixers.rule import Context
 from onnxfix.graph.tensors import all_tensors, is_external
 from onnxfix.graph.weights import Stubs, Weights
-from onnxfix.inputs import MISMATCH
 from onnxfix.options import Options
-from onnxfix.rules import Context
 from onnxfix.storage.atomic import Progress
 from onnxfix.storage.read import Stored, read
 from onnxfix.storage.write import check_destination, write
+from onnxfix.verify.feeds import MISMATCH
 
 
 def run_file(

@@ -12,6 +12,7 @@ from onnx import ModelProto
 from onnxfix.errors import MALFORMED, ModelError, UsageError
 from onnxfix.findings import Finding
 from onnxfix.fixers import RULES
+from onnxfix.fixers.rule import Context, Rule
 from onnxfix.graph.edits import Editor
 from onnxfix.graph.index import Index
 from onnxfix.graph.order import require_walkable
@@ -19,9 +20,8 @@ from onnxfix.graph.patch import Patch
 from onnxfix.graph.text import escape_text, has_invalid_text, restore_text
 from onnxfix.graph.types import declared
 from onnxfix.graph.weights import Weights
-from onnxfix.inputs import load_sample, mismatches
 from onnxfix.options import Options
-from onnxfix.rules import Context, Rule
+from onnxfix.verify.feeds import load_sample, mismatches
 
 
 def find_rule(name: str) -> Rule:

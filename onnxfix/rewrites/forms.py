@@ -8,8 +8,8 @@ from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import New, Patch, vector
 from onnxfix.graph.schemas import find_schema, history
 from onnxfix.graph.tensors import constant_tensor
-from onnxfix.opsets.moves import MisfitError, fit_schema, values_of
-from onnxfix.opsets.split import split_form
+from onnxfix.rewrites.chunks import split_form
+from onnxfix.rewrites.moves import MisfitError, fit_schema, values_of
 from onnxfix.shapes import Facts
 from onnxfix.shapes.expr import Dim, Expr, lowest
 from onnxfix.shapes.ops.elementwise import REDUCTIONS

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from onnxfix.batch_axis import roles
-from onnxfix.batch_axis.adapt import adapt
-from onnxfix.batch_axis.place import LostError, Place, at_size, find_place, places_after_reshape
-from onnxfix.batch_axis.rewrite import Batch, Rewrite
 from onnxfix.errors import MALFORMED
+from onnxfix.fixers.axes import roles
+from onnxfix.fixers.axes.adapt import adapt
+from onnxfix.fixers.axes.place import LostError, Place, at_size, find_place, places_after_reshape
+from onnxfix.fixers.axes.rewrite import Batch, Rewrite
 from onnxfix.graph.index import Index, Node
-from onnxfix.opsets.moves import fits
+from onnxfix.rewrites.moves import fits
 from onnxfix.shapes import Fact
 from onnxfix.shapes.call import replaced
 from onnxfix.shapes.expr import symbols

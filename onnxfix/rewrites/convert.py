@@ -10,9 +10,9 @@ from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
-from onnxfix.opsets.forms import FITS_DECEPTIVELY, conform, require_known_values
-from onnxfix.opsets.meanings import COVERED, MEANINGS
-from onnxfix.opsets.moves import MisfitError, fits, wrong_type
+from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform, require_known_values
+from onnxfix.rewrites.meanings import COVERED, MEANINGS
+from onnxfix.rewrites.moves import MisfitError, fits, wrong_type
 from onnxfix.shapes import Facts
 from onnxfix.shapes.claims import plain_type
 

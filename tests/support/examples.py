@@ -8,7 +8,7 @@ import onnx
 from judges import parse
 from onnx import numpy_helper
 
-MODELS = Path(__file__).parents[1] / "models"
+MODELS = Path(__file__).parents[2] / "models"
 
 
 def flags(rule):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxfix.batch import Task, run_in_processes, run_task
-from onnxfix.engine import chosen_rules
 from onnxfix.findings import Result
+from onnxfix.fixers.loop import chosen_rules
 from onnxfix.options import Options
 from onnxfix.report.console import Console
+from onnxfix.run.many import Task, run_in_processes, run_task
 
 
 def exit_code(result: Result[None]) -> int:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from onnxfix.batch_axis.follow import Follower
-from onnxfix.batch_axis.place import LostError
-from onnxfix.batch_axis.rewrite import Batch, Rewrite
 from onnxfix.errors import UsageError
 from onnxfix.findings import shape_text
+from onnxfix.fixers.axes.follow import Follower
+from onnxfix.fixers.axes.place import LostError
+from onnxfix.fixers.axes.rewrite import Batch, Rewrite
 from onnxfix.fixers.dims import unused_dim_names
 from onnxfix.fixers.input_shapes import change_dims, redeclare
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import New, vector
 from onnxfix.graph.types import Declared, declared
-from onnxfix.rules import Context, Fault, Faults, rule
 from onnxfix.shapes.symbols import name_of, named
 
 _USUAL_NAMES = ("batch", "batch_size", "N", "B", "n", "b")
