@@ -1,19 +1,16 @@
-"""The library. Each function imports what it needs, so that `--help` need not import onnx.
-
-The keywords are spelled out in each signature, so that editors show them.
-"""
+"""The library. Each function imports what it needs, so that `--help` need not import onnx."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Finding, Model, Result
-from onnxfix.options import Dims, InputShapes, Options, Sample, SplitMode, StrPath, output_path
+from onnxfix.options import Keywords, Options, StrPath, output_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -27,24 +24,13 @@ def fix(
     model: Model,
     *,
     inplace: bool = False,
-    split: SplitMode = "auto",
-    annotate: bool = False,
-    dims: Dims | None = None,
-    input_shapes: InputShapes | None = None,
-    dynamic_batch: bool = False,
-    opset: int | None = None,
-    target: str | None = None,
-    verify: bool = False,
-    inputs: Sequence[Sample] = (),
-    unsafe_fixes: bool = False,
-    select: Sequence[str] = (),
-    ignore: Sequence[str] = (),
+    **keywords: Unpack[Keywords],
 ) -> Result[Model]:
     """Repair a ModelProto or a graphsurgeon Graph; `result.model` is the repaired one.
 
     A ModelProto is copied unless `inplace` is set. A Graph is always edited in place.
     """
-    options = Options.pick(locals())
+    options = Options.from_keywords(keywords)
     from onnx import ModelProto
 
     from onnxfix.run.one import run_proto, run_stubbed
@@ -62,22 +48,11 @@ def fix_file(
     src: StrPath,
     dst: StrPath,
     *,
-    split: SplitMode = "auto",
-    annotate: bool = False,
-    dims: Dims | None = None,
-    input_shapes: InputShapes | None = None,
-    dynamic_batch: bool = False,
-    opset: int | None = None,
-    target: str | None = None,
-    verify: bool = False,
-    inputs: Sequence[Sample] = (),
-    unsafe_fixes: bool = False,
-    select: Sequence[str] = (),
-    ignore: Sequence[str] = (),
     share_data: bool = False,
+    **keywords: Unpack[Keywords],
 ) -> Result[None]:
     """Repair the model at `src` into `dst`, which may be the same file, without loading weights."""
-    options = Options.pick(locals())
+    options = Options.from_keywords(keywords, share_data)
     from onnxfix.run.one import run_file
 
     return run_file(Path(src), output_path(dst), options)
@@ -85,22 +60,10 @@ def fix_file(
 
 def check(
     model_or_path: ModelProto | StrPath,
-    *,
-    split: SplitMode = "auto",
-    annotate: bool = False,
-    dims: Dims | None = None,
-    input_shapes: InputShapes | None = None,
-    dynamic_batch: bool = False,
-    opset: int | None = None,
-    target: str | None = None,
-    verify: bool = False,
-    inputs: Sequence[Sample] = (),
-    unsafe_fixes: bool = False,
-    select: Sequence[str] = (),
-    ignore: Sequence[str] = (),
+    **keywords: Unpack[Keywords],
 ) -> Result[None]:
     """Report what a repair would find, and change nothing. `ok` means no error and no warning."""
-    options = Options.pick(locals())
+    options = Options.from_keywords(keywords)
     from onnxfix.run.one import check_proto, run_file
 
     if isinstance(model_or_path, str | os.PathLike):
@@ -113,26 +76,15 @@ def fix_many(
     out_dir: StrPath,
     executor: Executor | None = None,
     *,
-    split: SplitMode = "auto",
-    annotate: bool = False,
-    dims: Dims | None = None,
-    input_shapes: InputShapes | None = None,
-    dynamic_batch: bool = False,
-    opset: int | None = None,
-    target: str | None = None,
-    verify: bool = False,
-    inputs: Sequence[Sample] = (),
-    unsafe_fixes: bool = False,
-    select: Sequence[str] = (),
-    ignore: Sequence[str] = (),
     share_data: bool = False,
+    **keywords: Unpack[Keywords],
 ) -> Iterator[Result[None]]:
     """Repair files and folders into `out_dir`, and yield the results as they finish.
 
     The work happens as you iterate: in this process, or on `executor`. A model that cannot be
     repaired gives a result with `error` set, and the others go on.
     """
-    options = Options.pick(locals())
+    options = Options.from_keywords(keywords, share_data)
     from onnxfix.fixers.loop import chosen_rules
     from onnxfix.run.many import plan, run_on, run_task
 

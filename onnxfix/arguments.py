@@ -1,6 +1,8 @@
 """The command's arguments."""
 
+import json
 import os
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -11,7 +13,7 @@ from typer import Option
 from onnxfix import __version__
 from onnxfix.errors import OnnxFixError, UsageError
 from onnxfix.findings import Result
-from onnxfix.options import Options, SplitMode, output_path
+from onnxfix.options import Options, SplitMode, WeightsMode, output_path
 from onnxfix.report.console import Console, say
 from onnxfix.targets import TARGETS
 
@@ -26,6 +28,10 @@ _TARGETS = ["onnxruntime", *TARGETS]
 
 class Split(StrEnum):
     AUTO, SIZES, NUM_OUTPUTS, KEEP = get_args(SplitMode)
+
+
+class Weights(StrEnum):
+    KEEP, INLINE, EXTERNAL = get_args(WeightsMode)
 
 
 class Format(StrEnum):
@@ -65,6 +71,7 @@ def onnxfix(
     share_data: Annotated[
         bool, _files("--share-data", "Let OUT refer to IN's external data, in the same folder.")
     ] = False,
+    weights: Annotated[Weights, _files("--weights", "Where OUT holds its weights.")] = Weights.KEEP,
     jobs: Annotated[
         int | None,
         _files("-j --jobs", "Models at a time; by default, one for each core.", min=1, metavar="N"),
@@ -86,6 +93,15 @@ def onnxfix(
             "Redeclare an input: x= is a scalar, x=any has no shape; repeatable.",
             metavar="x=1,3,H,W",
         ),
+    ] = None,
+    input_value: Annotated[
+        Texts, _repairs("--input-value", "Make an input a constant; repeatable.", metavar="x=JSON")
+    ] = None,
+    fold: Annotated[
+        bool, _repairs("--fold", "Turn what follows from constants into constants.")
+    ] = False,
+    lower: Annotated[
+        Texts, _repairs("--lower", "Write these operators in others.", metavar="OP,..")
     ] = None,
     dynamic_batch: Annotated[
         bool, _repairs("--dynamic-batch", "Free axis 0, hard-coded Reshape targets included.")
@@ -131,19 +147,27 @@ def onnxfix(
         if version or list_rules or explain is not None:
             say([f"onnxfix {__version__}"] if version else _describe_rules(explain))
             return
-        options = Options.pick(
-            locals()
-            | {
-                "split": split.value,
-                "dims": _assignments(dim, "--dim NAME=4"),
-                "input_shapes": {
-                    n: _shape(s)
-                    for n, s in _assignments(input_shape, "--input-shape x=1,3,H,W").items()
-                },
-                "select": _names(select),
-                "ignore": _names(ignore),
-            }
+        shapes = _assignments(input_shape, "--input-shape x=1,3,H,W")
+        values = _assignments(input_value, "--input-value x=true")
+        keywords: Any = dict(
+            split=split.value,
+            annotate=annotate,
+            dims=_assignments(dim, "--dim NAME=4"),
+            input_shapes={n: _shape(s) for n, s in shapes.items()},
+            input_values={n: _value(s) for n, s in values.items()},
+            dynamic_batch=dynamic_batch,
+            opset=opset,
+            lower=lower,
+            fold=fold,
+            target=target,
+            weights=weights.value,
+            verify=verify,
+            inputs=inputs,
+            unsafe_fixes=unsafe_fixes,
+            select=select,
+            ignore=ignore,
         )
+        options = Options.from_keywords(keywords, share_data)
         tasks = _tasks(paths or [], check, out_dir, in_place)
         from onnxfix.run.command import run_tasks
 
@@ -186,8 +210,11 @@ def _shape(text: str) -> list[int | str] | None:
     return None if text == "any" else [dim for dim in dims if dim]
 
 
-def _names(texts: Texts) -> list[str]:
-    return [name.strip() for text in texts or () for name in text.split(",") if name.strip()]
+def _value(text: str) -> Any:
+    try:
+        return json.loads(re.sub("(?i)true|false", lambda word: word[0].lower(), text))
+    except ValueError as error:
+        raise UsageError(f"--input-value: '{text}' is no number, boolean or list") from error
 
 
 def _tasks(paths: list[str], check: bool, out_dir: str | None, in_place: bool) -> "list[Task]":

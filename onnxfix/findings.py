@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from onnxfix.options import StrPath
 
 Severity = Literal["error", "warning", "note"]
+# How close a rewrite's results are: the same bits, the same mathematics in another order, or less.
+Grade = Literal["exact", "rounding", "approximate"]
 Status = Literal["clean", "fixed", "faulty", "failed"]
 Model = TypeVar("Model")
 
@@ -25,6 +27,7 @@ class Finding:
     message: str
     fixed: bool = False
     details: dict[str, Any] = field(default_factory=dict)
+    grade: Grade = "exact"  # of its repair
 
 
 @dataclass(frozen=True)

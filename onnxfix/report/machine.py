@@ -2,7 +2,7 @@
 
 import json
 
-from onnxfix.findings import Result
+from onnxfix.findings import Finding, Result
 from onnxfix.report.text import printable
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -13,12 +13,19 @@ def json_line(result: Result[None], verifying: bool) -> str:
         "input": result.input and str(result.input),
         "output": result.output and str(result.output),
         "status": result.status,
-        "findings": [{name: getattr(f, name) for name in f.__slots__} for f in result.findings],
+        "findings": list(map(_record, result.findings)),
         "error": result.error,
     }
     if verifying:
         record["verification"] = result.verification and vars(result.verification)
     return json.dumps(record, default=str)
+
+
+def _record(finding: Finding) -> dict[str, object]:
+    record = {name: getattr(finding, name) for name in finding.__slots__}
+    if finding.grade == "exact":
+        del record["grade"]
+    return record
 
 
 def github_lines(result: Result[None]) -> list[str]:

@@ -84,7 +84,11 @@ class TextReport:
         )
         shown = findings if len(findings) <= most + 1 else findings[:most]
         lines = [f"  {label} {self.paint(first.rule, 'bold')} ({len(findings)})"]
-        lines += [f"    {printable(f.location)}: {printable(f.message)}" for f in shown]
+        lines += [
+            f"    {printable(f.location)}: {printable(f.message)}"
+            + ("" if f.grade == "exact" else f" [{f.grade}]")
+            for f in shown
+        ]
         return lines + [f"    and {len(findings) - most} more (-v lists them)"] * (
             shown is not findings
         )
