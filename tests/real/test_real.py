@@ -37,7 +37,7 @@ def original_outputs(name):
     return outputs(without_annotations(onnx.load(zoo.model(name))), name)
 
 
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("name", zoo.DOWNLOADED)
 def test_same_results_and_true_shapes(name, tmp_path):
     output, again = tmp_path / "a" / "m.onnx", tmp_path / "b" / "m.onnx"
     assert command(zoo.model(name), output).returncode == 0
@@ -50,7 +50,7 @@ def test_same_results_and_true_shapes(name, tmp_path):
     assert false_claims(onnx.load(again), zoo.feeds(name)) == []
 
 
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("name", zoo.DOWNLOADED)
 def test_injected_faults(name):
     expected = original_outputs(name)
     for seed in range(3):
@@ -61,7 +61,7 @@ def test_injected_faults(name):
         assert_same(outputs(model, name), expected)
 
 
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("name", zoo.DOWNLOADED)
 def test_verify(name, tmp_path):
     inputs = [] if name in TAKE_GENERATED_INPUTS else zoo.feeds(name)
     outcome = onnxfix.fix_file(
@@ -70,7 +70,7 @@ def test_verify(name, tmp_path):
     assert outcome.status == "passed", outcome.message
 
 
-@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("name", zoo.DOWNLOADED)
 def test_pinned_inputs_make_every_size_a_number(name):
     feeds = zoo.feeds(name)[0]
     pins = {key: value.shape for key, value in feeds.items()}
@@ -82,7 +82,7 @@ def test_pinned_inputs_make_every_size_a_number(name):
     assert exact == set(real) or name in ("piper", "kokoro")  # their lengths depend on the data
 
 
-@pytest.mark.parametrize("name", [name for name in zoo.ZOO if name.endswith("-b1")])
+@pytest.mark.parametrize("name", [name for name in zoo.DOWNLOADED if name.endswith("-b1")])
 def test_dynamic_batch(name, tmp_path):
     assert command(zoo.model(name), tmp_path / "m.onnx", "--dynamic-batch").returncode == 0
     assert_valid(tmp_path / "m.onnx")
