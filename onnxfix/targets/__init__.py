@@ -20,14 +20,17 @@ class Target:
     static_inputs: bool = False
     static_outputs: bool = False
     inline_if: bool = False
+    loader: str | None = None  # its key in loaders.LOADERS, if it can run here
+    release: str | None = None  # as "1.17", where one was asked for
 
 
 TARGETS = {
     target.name: target
     for target in (
-        Target("openvino", split_sizes=True),
+        Target("openvino", split_sizes=True, loader="openvino"),
         Target(
             "tract",
+            loader="tract",
             split_sizes=True,
             constant_split=True,
             plain_dim_names=True,
@@ -36,6 +39,7 @@ TARGETS = {
         ),
         Target(
             "qnn",
+            loader="qnn",
             split_sizes=True,
             constant_split=True,
             no_empty_chunk=True,
@@ -45,6 +49,7 @@ TARGETS = {
         ),
         Target("cann", static_outputs=True),
         Target("tensorrt", inline_if=True),
+        *(Target(name, loader=name) for name in ("opencv", "mnn", "tvm", "iree")),
     )
 }
 
@@ -78,7 +83,10 @@ def find_target(name: str | None) -> Target:
     if wanted < min(ONNXRUNTIME):
         raise UsageError("the limits of onnxruntime before 1.15 are not known; use --opset N")
     ir_version, opset, ml = ONNXRUNTIME[max(known for known in ONNXRUNTIME if known <= wanted)]
-    return Target(f"onnxruntime {match[1]}.{match[2]}", ir_version, {"": opset, "ai.onnx.ml": ml})
+    release, opsets = f"{match[1]}.{match[2]}", {"": opset, "ai.onnx.ml": ml}
+    return Target(
+        f"onnxruntime {release}", ir_version, opsets, loader="onnxruntime", release=release
+    )
 
 
 def _installed_onnxruntime() -> str:
