@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
 
 from onnxfix.shapes.expr import (
     Atom,
     Dim,
     Expr,
     Monomial,
+    applied,
+    atoms,
     from_atom,
     highest,
     lowest,
     polynomial,
+    product,
     terms_of,
+    total,
 )
 
 _PROOF_DEPTH = 4
@@ -28,8 +32,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         if (quotient := exact_quotient(a, b)) is not None:
             return quotient
-        text = f"{_grouped(a)} // {_grouped(b)}"
-        return from_atom(Atom("floor", (a, b), text, min(lowest(a), 0), max(highest(a), 0)))
+        return _atom("floor", (a, b), min(lowest(a), 0), max(highest(a), 0))
     if isinstance(a, int):
         return a // b
     whole = polynomial({monomial: factor // b for monomial, factor in a.terms.items()})
@@ -45,17 +48,15 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     for atom, factor in _linear_atoms(rest):
         if atom.kind == "floor" and factor == 1 and isinstance(inner := atom.args[1], int):
             return whole + floordiv(atom.args[0] + (rest - from_atom(atom)) * inner, inner * b)
-    text = f"{_grouped(rest)} // {b}"
-    return whole + from_atom(Atom("floor", (rest, b), text, rest.lo // b, rest.hi // b))
+    return whole + _atom("floor", (rest, b), rest.lo // b, rest.hi // b)
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:
     return floordiv(a + b - 1, b)
 
 
-def _grouped(dim: Dim) -> str:
-    atom = dim.atom if isinstance(dim, Expr) else None
-    return str(dim) if isinstance(dim, int) or (atom and atom.kind != "floor") else f"({dim})"
+def _atom(kind: str, args: Sequence[Dim], lo: int, hi: int) -> Dim:
+    return from_atom(Atom(kind, tuple(args), applied(kind, args), lo, hi))
 
 
 @lru_cache(maxsize=8192)
@@ -104,22 +105,23 @@ def _is_nonnegative(dim: Dim, depth: int) -> bool:
         return True
     if isinstance(dim, int) or dim.hi < 0 or not depth:
         return False
-    for atom, factor in _linear_atoms(dim):
-        if atom.kind == "symbol":
-            continue
-        rest = dim - from_atom(atom) * factor
-        if atom.kind != "floor":
-            cases = (_is_nonnegative(rest + arg * factor, depth - 1) for arg in atom.args)
-            # The atom is one of its arguments. Where it is the most favourable one, any will do.
-            proven = (any if atom.kind == ("max" if factor > 0 else "min") else all)(cases)
-        elif isinstance(divisor := atom.args[1], int):
-            worst = atom.args[0] - (divisor - 1) * (factor > 0)
-            proven = _is_nonnegative(rest * divisor + worst * factor + divisor - 1, depth - 1)
-        else:
-            proven = False
-        if proven:
-            return True
-    return False
+    compound = [term for term in _linear_atoms(dim) if term[0].args]
+    return any(_holds_without(dim, atom, factor, depth - 1) for atom, factor in compound)
+
+
+def _holds_without(dim: Expr, atom: Atom, factor: int, depth: int) -> bool:
+    """Whether dim >= 0 follows once one of its atoms gives way to its arguments."""
+    rest = dim - from_atom(atom) * factor
+    if atom.kind != "floor":
+        cases = (_is_nonnegative(rest + arg * factor, depth) for arg in atom.args)
+        # The atom is one of its arguments. Where it is the most favourable one, any will do.
+        is_favourable = atom.kind == ("max" if factor > 0 else "min")
+        return any(cases) if is_favourable else all(cases)
+    top, divisor = atom.args
+    if isinstance(divisor, Expr):
+        return False
+    worst = top - (divisor - 1) if factor > 0 else top
+    return _is_nonnegative(rest * divisor + worst * factor + divisor - 1, depth)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -140,14 +142,15 @@ def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     if beats(b, a):
         return b
     kept: list[Dim] = []
-    for dim in (*_operands(kind, a), *_operands(kind, b)):
+    for dim in (*operands(kind, a), *operands(kind, b)):
         if not any(beats(other, dim) for other in kept):
             kept = [other for other in kept if not beats(dim, other)] + [dim]
     pick = min if kind == "min" else max
     return _combine(kind, kept, pick(map(lowest, kept)), pick(map(highest, kept)))
 
 
-def _operands(kind: str, dim: Dim) -> tuple[Dim, ...]:
+def operands(kind: str, dim: Dim) -> tuple[Dim, ...]:
+    """The arguments if it is an atom of that kind, and else itself."""
     atom = dim.atom if isinstance(dim, Expr) else None
     return atom.args if atom and atom.kind == kind else (dim,)
 
@@ -155,8 +158,17 @@ def _operands(kind: str, dim: Dim) -> tuple[Dim, ...]:
 def _combine(kind: str, args: list[Dim], lo: int, hi: int) -> Dim:
     if len(args) == 1:
         return args[0]
-    args = sorted(args, key=lambda dim: (isinstance(dim, int), str(dim)))
-    return from_atom(Atom(kind, tuple(args), f"{kind}({', '.join(map(str, args))})", lo, hi))
+    return _atom(kind, sorted(args, key=lambda dim: (isinstance(dim, int), str(dim))), lo, hi)
+
+
+def is_positive(dim: Dim) -> Dim:
+    """1 where the dim is above 0, and else 0."""
+    return minimum(maximum(dim, 0), 1)
+
+
+def select(condition: Dim, a: Dim, b: Dim) -> Dim:
+    """`a` where the condition is 1, and `b` where it is 0."""
+    return b + condition * (a - b)
 
 
 @lru_cache(maxsize=8192)
@@ -173,16 +185,65 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if _is_never_one(dim):
             return dim
     for dim, other in (pair, pair[::-1]):
-        # x[:512] beside x: the slice has length 1 only if x has.
-        rest = set(_operands("min", other))
-        if dim in rest and all(lowest(bound) > 1 for bound in rest - {dim}):
+        if _is_cut_from(other, dim) or _differs_only_when_empty(other, dim):
             return dim
-    args = list({*_operands("broadcast", a), *_operands("broadcast", b)})
+    args = list({*operands("broadcast", a), *operands("broadcast", b)})
     return _combine("broadcast", args, max(0, min(a.lo, b.lo)), max(a.hi, b.hi))
 
 
 def _is_never_one(dim: Expr) -> bool:
-    return dim.lo > 1 or (dim.terms.get((), 0) - 1) % dim.step != 0
+    return dim.lo > 1 or (dim.offset - 1) % dim.step != 0
+
+
+def _is_cut_from(part: Expr, whole: Expr) -> bool:
+    """As x[:512] is from x, which has length 1 only if x has."""
+    bounds = set(operands("min", part))
+    return whole in bounds and all(lowest(bound) > 1 for bound in bounds - {whole})
+
+
+def _differs_only_when_empty(other: Expr, dim: Expr) -> bool:
+    """Whether the two are equal unless `dim` is 0, as the length of x[-n:] is to n."""
+    for atom in atoms(other):
+        if atom.kind == "min" and atom.args[1:] == (1,) and atom.args[0] in _factors(dim):
+            return substitute(other, {atom.text: 1}) == dim
+    return False
+
+
+def _factors(dim: Expr) -> list[Dim]:
+    if len(dim.terms) > 1:
+        return [dim]
+    return [dim, *(from_atom(atom) for monomial in dim.terms for atom in monomial)]
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """With other dims for the symbols, or larger atoms, of these texts."""
+    return _rebuilt(dim, values, _OPERATIONS)
+
+
+def without_broadcasts(dim: Dim) -> Dim:
+    def spelled(a: Dim, *others: Dim) -> Dim:
+        # The largest, except that 0 with 1 gives 0.
+        return reduce(maximum, others, a) * reduce(minimum, others, minimum(a, 1))
+
+    return _rebuilt(dim, {}, _OPERATIONS | {"broadcast": spelled})
+
+
+def _rebuilt(dim: Dim, values: Mapping[str, Dim], operations: dict[str, Callable[..., Dim]]) -> Dim:
+    def of_atom(atom: Atom) -> Dim:
+        if atom.text in values or not atom.args:
+            return values.get(atom.text, from_atom(atom))
+        return operations[atom.kind](*(_rebuilt(arg, values, operations) for arg in atom.args))
+
+    terms = terms_of(dim).items()
+    return total(product([factor, *map(of_atom, monomial)]) for monomial, factor in terms)
+
+
+_OPERATIONS: dict[str, Callable[..., Dim]] = {
+    "floor": floordiv,
+    "min": lambda *args: reduce(minimum, args),
+    "max": lambda *args: reduce(maximum, args),
+    "broadcast": lambda *args: reduce(broadcast, args),
+}
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

@@ -12,7 +12,8 @@ from onnxfix.findings import shape_text
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.types import Declared, declared
 from onnxfix.shapes.algebra import differ
-from onnxfix.shapes.expr import Dim, Expr, symbol
+from onnxfix.shapes.expr import Dim, Expr, symbol, symbols
+from onnxfix.shapes.names import DimNames
 from onnxfix.shapes.symbols import UNPROVEN, VARIES, has_kind, readable
 from onnxfix.shapes.values import constant_values
 
@@ -73,6 +74,8 @@ class Facts:
     conditions: set[tuple[Dim, str, Dim]] = field(default_factory=set)
     origins: dict[str, Node | None] = field(default_factory=dict)  # of the fresh symbols
     any_rank: dict[str, str] = field(default_factory=dict)  # values, with the input that opens it
+    names: DimNames = field(default_factory=DimNames)  # of the inputs' dims
+    disputed: set[str] = field(default_factory=set)  # symbols that onnx and runtimes count apart
 
     def get(self, scope: Scope, name: str) -> Fact:
         fact = self.values[scope].get(name)
@@ -90,6 +93,10 @@ class Facts:
         text = f"{kind}{len(self.origins)}"
         self.origins[text] = origin
         return symbol(text)
+
+    def is_disputed(self, dim: Dim | None) -> bool:
+        """Whether onnx and onnxruntime may count it differently, so that no number suits both."""
+        return not self.disputed.isdisjoint(symbols(dim))
 
     def join(self, facts: Iterable[Fact], origin: Node | None) -> Fact:
         """What holds for whichever of them a run takes."""

@@ -9,12 +9,14 @@ import keyword
 import re
 from functools import lru_cache
 
-from onnxfix.shapes.expr import Dim, Expr, symbol, symbols
+from onnxfix.shapes.algebra import without_broadcasts
+from onnxfix.shapes.expr import Atom, Dim, Expr, TooComplexError, applied, symbol, symbols, written
 
 UNPROVEN = "?"  # we do not know this size
 VARIES = "!"  # it depends on the data, as the length of NonZero does
 FED = "$"  # the caller gives it as the value of an input
 _FRESH = UNPROVEN + VARIES + FED
+OPERATOR = re.compile(r"(\*\*|//|[-+*/%(),])")
 _PLACEHOLDER = re.compile(
     r"[\W_]*|[-+]?\d+(\.0*)?L?|[<(]?(none|null|nil|nan|n/a|unk|unknown|undefined)[>)]?", re.I
 )
@@ -37,9 +39,17 @@ def named(name: str) -> Expr:
 
 def name_of(dim: Dim) -> str | None:
     """The input dim's name, if `dim` is just that."""
-    if isinstance(dim, int) or dim.text not in dim.symbols or dim.text[0] in _FRESH:
-        return None
-    return dim.text if dim.text.isidentifier() else str(ast.literal_eval(dim.text))
+    atom = dim.atom if isinstance(dim, Expr) else None
+    return None if atom is None or atom.args or fresh_symbols(dim) else _unquoted(atom.text)
+
+
+def names_in(dim: Dim) -> set[str]:
+    """The names of the input dims that it follows."""
+    return {_unquoted(text) for text in symbols(dim) if text[0] not in _FRESH}
+
+
+def _unquoted(text: str) -> str:
+    return text if text.isidentifier() else str(ast.literal_eval(text))
 
 
 def fresh_symbols(dim: object) -> list[str]:
@@ -54,23 +64,28 @@ def readable(dim: Dim) -> int | str | None:
     """A dim for a message: None unless it follows from the inputs."""
     if isinstance(dim, int):
         return dim
-    return None if fresh_symbols(dim) else name_of(dim) or dim.text
+    return None if fresh_symbols(dim) else name_of(dim) or _written(dim)
 
 
 def formula(dim: Expr) -> str | None:
-    """The dim in Python's syntax over the inputs' names, where it can be so written."""
-    if not all(text.isidentifier() for text in dim.symbols):
+    """The dim in Python's syntax over the inputs' names, where it can be so written.
+
+    A name stands as it is, dots and spaces included. One that holds an operator is in parentheses.
+    """
+    if fresh_symbols(dim):
         return None
-    if "broadcast(" not in dim.text:
-        return dim.text
-    return ast.unparse(_SpellBroadcast().visit(ast.parse(dim.text)))
+    try:
+        return name_of(dim) or _written(without_broadcasts(dim))
+    except TooComplexError:
+        return None
 
 
-class _SpellBroadcast(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        if ast.unparse(node.func) != "broadcast":
-            return node
-        sizes = ", ".join(map(ast.unparse, node.args))
-        # The larger one, except that 0 with 1 gives 0.
-        return ast.parse(f"max({sizes}) * min({sizes}, 1)", mode="eval").body
+def _written(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) else written(dim.terms, _atom_text)
+
+
+def _atom_text(atom: Atom) -> str:
+    if atom.args:
+        return applied(atom.kind, atom.args, _written)
+    name = _unquoted(atom.text)
+    return f"({name})" if OPERATOR.search(name) else name

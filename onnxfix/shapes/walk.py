@@ -21,7 +21,8 @@ from onnxfix.shapes.element_types import output_dtypes
 from onnxfix.shapes.expr import Dim, Expr, TooComplexError
 from onnxfix.shapes.facts import UNKNOWN, Conflict, Fact, Facts, constant_fact, type_fact
 from onnxfix.shapes.fallback import infer_with_onnx
-from onnxfix.shapes.symbols import UNPROVEN, VARIES, is_placeholder, named
+from onnxfix.shapes.names import DimNames
+from onnxfix.shapes.symbols import UNPROVEN, VARIES
 from onnxfix.shapes.values import FOLLOWED, constant_values, stored_as
 
 Env = dict[str, Fact]
@@ -56,6 +57,7 @@ class Walker:
 
     def declared_inputs(self, scalars: Collection[str]) -> Env:
         main, env = self.index.main, {}
+        names = self.facts.names = DimNames.of_inputs(self.index.model.graph)
         for entry in self.index.model.graph.input:
             if main.constant(entry.name) is not None:
                 continue
@@ -65,8 +67,7 @@ class Walker:
             unnamed = UNPROVEN if "sequence" in kind.wrap else VARIES
 
             def dim_of(dim: int | str | None, unnamed: str = unnamed) -> Dim:
-                real = isinstance(dim, str) and not is_placeholder(dim)
-                return named(str(dim)) if real else self.facts.fresh(unnamed)
+                return names.given[str(dim)] if dim in names.given else self.facts.fresh(unnamed)
 
             env[entry.name] = self._bounded(type_fact(kind, dim_of), None)
         return env
