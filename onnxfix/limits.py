@@ -2,6 +2,8 @@
 
 NESTING = 64  # subgraphs and function calls inside one another
 INLINED_NODES = 2_000_000  # nodes, with a function's body counted at each call
+ROUNDS = 100  # of a rule whose repairs bring new findings to light
+REWRITE_DEPTH = 12  # rewrites inside one another
 RANK = 64  # a higher rank counts as unknown
 INTEGER_VALUES = 1024  # elements of an integer tensor whose values are followed
 FLOAT_VALUES = 16  # the same for floats, which shapes use only as scales

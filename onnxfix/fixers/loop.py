@@ -9,11 +9,12 @@ from difflib import get_close_matches
 
 from onnx import ModelProto
 
+from onnxfix import limits
 from onnxfix.errors import MALFORMED, ModelError, UsageError
 from onnxfix.findings import Finding
 from onnxfix.fixers import RULES
-from onnxfix.fixers.rule import Context, Rule
-from onnxfix.graph.edits import Editor
+from onnxfix.fixers.rule import Context, Fault, Rule
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Index
 from onnxfix.graph.order import require_walkable
 from onnxfix.graph.patch import Patch
@@ -21,6 +22,7 @@ from onnxfix.graph.text import escape_text, has_invalid_text, restore_text
 from onnxfix.graph.types import declared
 from onnxfix.graph.weights import Weights
 from onnxfix.options import Options
+from onnxfix.rewrites.lowering import loosest
 from onnxfix.verify.feeds import load_sample, mismatches
 
 
@@ -70,27 +72,34 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
 
 
 def _run(rule: Rule, context: Context) -> None:
-    while True:
-        editor, findings = Editor(context.index), []
-        for fault in list(rule.find(context)):
-            mend, message = fault.repair, fault.message
-            if mend and fault.unsafe and not context.options.unsafe_fixes:
-                mend, message = None, f"{message} (with --unsafe-fixes)"
-            if isinstance(mend, Patch):
-                editor.apply(mend)
-            elif mend:
-                mend(editor)
-            severity, location = fault.severity or rule.severity, str(fault.location)
-            findings.append(
-                Finding(rule.name, severity, location, message, bool(mend), fault.details)
-            )
-        repaired = [finding for finding in findings if finding.fixed]
-        if repaired:
-            context.outdate(rule.outdates, editor.commit())
-        if not (repaired and rule.repeats):
-            context.findings += findings
+    for rounds_left in reversed(range(limits.ROUNDS if rule.repeats else 1)):
+        faults, editor = list(rule.find(context)), Editor(context.index)
+        findings = [_settle(rule, fault, editor, context.options) for fault in faults]
+        has_repaired = any(finding.fixed for finding in findings)
+        if has_repaired:
+            context.commit(editor)
+        is_last = not (has_repaired and rounds_left)
+        for finding, fault in zip(findings, faults, strict=True):
+            if finding.fixed or is_last:  # the next round finds the others again
+                context.record(finding, fault.location)
+        if is_last:
             return
-        context.findings += repaired
+
+
+def _settle(rule: Rule, fault: Fault, editor: Editor, options: Options) -> Finding:
+    """Repair the fault if that is allowed."""
+    mend, message, grade = fault.repair, fault.message, fault.grade
+    location = str(fault.location)
+    if mend and fault.unsafe and not options.unsafe_fixes:
+        mend, message = None, f"{message} (with --unsafe-fixes)"
+    if callable(mend):
+        mend(editor)
+    elif mend:
+        for patch in [mend] if isinstance(mend, Patch) else mend:
+            editor.apply(patch)
+            grade = loosest(grade, patch.grade)
+    severity = fault.severity or rule.severity
+    return Finding(rule.name, severity, location, message, bool(mend), fault.details, grade)
 
 
 def as_unrepaired(findings: Iterable[Finding]) -> list[Finding]:

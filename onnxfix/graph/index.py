@@ -115,26 +115,31 @@ class Scope:
             raise ModelError(f"subgraphs are nested more than {limits.NESTING} deep")
         index.scopes.append(self)
         self.graph = proto if isinstance(proto, GraphProto) else None
-        self.initializers: dict[str, TensorProto] = {}
-        self.sparse: list[str] = []
-        stored: list[str] = []
-        if isinstance(proto, GraphProto):
-            self.inputs = [value.name for value in proto.input]
-            self.outputs = [value.name for value in proto.output]
-            tensors = proto.initializer[:]
-            stored = [tensor.name for tensor in tensors]
-            self.initializers = dict(zip(stored, tensors, strict=True))
-            self.sparse = [tensor.values.name for tensor in proto.sparse_initializer]
-        else:
-            self.inputs, self.outputs = proto.input[:], proto.output[:]
-        self.input_names = set(self.inputs)
-        imports = (proto if isinstance(proto, FunctionProto) else index.model).opset_import
         self.opsets: dict[str, int] = (
             self.parent.opsets
             if self.parent
-            else {plain_domain(entry.domain): entry.version for entry in imports}
+            else {plain_domain(entry.domain): entry.version for entry in self.importer.opset_import}
         )
         self.nodes = [Node(node, self) for node in proto.node]
+        self._find_values()
+        for node in self.nodes:
+            if node.attributes:
+                self._find_bodies(node)
+
+    def _find_values(self) -> None:
+        proto = self.proto
+        tensors: list[TensorProto] = []
+        self.sparse: list[str] = []
+        if isinstance(proto, GraphProto):
+            self.inputs = [value.name for value in proto.input]
+            self.outputs = [value.name for value in proto.output]
+            self.sparse = [tensor.values.name for tensor in proto.sparse_initializer]
+            tensors = proto.initializer[:]
+        else:
+            self.inputs, self.outputs = proto.input[:], proto.output[:]
+        stored = [tensor.name for tensor in tensors]
+        self.initializers = dict(zip(stored, tensors, strict=True))
+        self.input_names = set(self.inputs)
         self.producers = {name: node for node in self.nodes for name in node.outputs if name}
         given = self.input_names.union(stored, self.sparse)
         self.defined = given.union(self.producers)
@@ -142,12 +147,19 @@ class Scope:
         self.ambiguous = given.intersection(made)  # defined twice, so nothing is known of them
         if len(made) > len(self.producers) or len(stored) > len(self.initializers):
             self.ambiguous.update(n for n, count in Counter(made + stored).items() if count > 1)
-        for node in self.nodes:
-            for name, value in node.attributes.items():
-                if value.HasField("g"):
-                    node.bodies += (Scope(value.g, index, node, name),)
-                elif value.type == AttributeProto.GRAPHS:
-                    node.bodies += tuple(Scope(body, index, node, name) for body in value.graphs)
+
+    def _find_bodies(self, node: Node) -> None:
+        for name, value in node.attributes.items():
+            if value.HasField("g"):
+                node.bodies += (Scope(value.g, self.index, node, name),)
+            elif value.type == AttributeProto.GRAPHS:
+                node.bodies += tuple(Scope(body, self.index, node, name) for body in value.graphs)
+
+    @property
+    def importer(self) -> ModelProto | FunctionProto:
+        """What holds its opset imports."""
+        root = self.root.proto
+        return root if isinstance(root, FunctionProto) else self.index.model
 
     @cached_property
     def captures(self) -> list[str]:
@@ -223,6 +235,10 @@ class Index:
         if len(found) <= 1:
             return [node for op in found for node in self.by_op[op]]
         return [node for scope in self.scopes for node in scope.nodes if node.op in found]
+
+    @property
+    def roots(self) -> list[Scope]:
+        return [self.main, *self.functions.values()]
 
     def callee(self, node: Node) -> Scope | None:
         if not self.functions or node.schema:

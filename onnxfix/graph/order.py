@@ -7,11 +7,11 @@ from onnxfix.graph.index import Index, Node, Scope
 
 def require_walkable(index: Index) -> None:
     for scope in index.scopes:
-        for name in scope.captures if scope.parent is None else ():
-            _refuse_dangling(scope, name)
+        if scope.parent is None and scope.captures:
+            _refuse_dangling(scope, scope.captures[0])
         sorted_nodes(scope)
     known: dict[Scope, tuple[int, int]] = {}
-    roots = [index.main, *index.functions.values()] if index.functions else []
+    roots = index.roots if index.functions else []
     for root in roots:
         if _extent(root, known, ())[0] > limits.INLINED_NODES:
             raise ModelError(f"the function calls expand to over {limits.INLINED_NODES:,} nodes")

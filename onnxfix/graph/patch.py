@@ -1,72 +1,192 @@
-"""A change to one node, as data. Nothing happens to the model until the editor applies it."""
+"""Nodes and values that are built off the graph. Nothing changes until the editor applies them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from onnx import AttributeProto
+from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from onnxfix.graph.dtypes import INT64
-from onnxfix.graph.index import Node, attribute_value
+from onnxfix.graph.index import Node, Scope, attribute_value
+from onnxfix.graph.schemas import Schema, find_schema
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-@dataclass(frozen=True, slots=True)
-class Const:
-    """A small constant that is still to be stored."""
-
-    values: tuple[Any, ...]
-    shape: tuple[int, ...]
-    dtype: int = INT64
-
-
-def vector(values: Iterable[Any], dtype: int = INT64) -> Const:
-    items = tuple(values)
-    return Const(items, (len(items),), dtype)
+    from onnxfix.findings import Grade
+    from onnxfix.rewrites.builder import Builder, Operand
+    from onnxfix.shapes.facts import Fact, Shape
 
 
-def scalar(value: float, dtype: int = INT64) -> Const:
-    return Const((value,), (), dtype)
+class MisfitError(Exception):
+    """A node cannot be written as asked. The text says why, and what would let it."""
 
 
-class New:
-    """A node that is still to be inserted; it stands for its one output."""
+def _operator(op_type: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    def apply(value: Value, other: Operand) -> Value:
+        operands = (other, value) if reflected else (value, other)
+        return value.builder.several(op_type, 1, *operands)[0]
 
-    def __init__(self, op: str, *inputs: Operand, **attributes: Any) -> None:
-        self.op, self.inputs, self.attributes = op, inputs, attributes
-
-
-Operand: TypeAlias = str | Const | New
+    return apply
 
 
+@dataclass(slots=True, eq=False)
+class Value:
+    """A value of the graph, a constant that is still to be stored, or an output of a patch."""
+
+    builder: Builder
+    fact: Fact
+    name: str = ""  # only if the graph has it already
+    source: Patch | None = None
+    tensor: TensorProto | None = None  # of a constant
+    hint: str = ""  # the name that it would like
+    is_constant: bool = False  # it is one, or follows from constants alone
+    open_rank: str = ""  # the input whose empty shape leaves its rank open
+
+    @property
+    def label(self) -> str:
+        return f"'{self.name or self.hint}'" if self.name or self.hint else "an inner value"
+
+    @property
+    def dtype(self) -> int:
+        if not self.fact.dtype:
+            raise MisfitError(f"the type of {self.label} is not proven")
+        return self.fact.dtype
+
+    @property
+    def shape(self) -> Shape:
+        if self.fact.shape is None:
+            advice = f"; give --input-shape {self.open_rank}=..." if self.open_rank else ""
+            raise MisfitError(f"the rank of {self.label} is not proven{advice}")
+        return self.fact.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numbers(self) -> list[Any] | None:
+        """The elements, where there are few and each is a proven number."""
+        items = self.fact.value
+        if items is None or not all(isinstance(item, int | float) for item in items):
+            return None
+        return list(items)
+
+    def array(self) -> NDArray[Any] | None:
+        """The elements of a constant. This loads them, so keep it from weights."""
+        return None if self.tensor is None else self.builder.index.weights.array(self.tensor)
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    # For sizes. Div rounds towards zero, so this is Python's // only where nothing is negative.
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
+    __matmul__ = _operator("MatMul")
+    __array_ufunc__ = None  # so that numpy leaves `array + value` to us
+
+    def __neg__(self) -> Value:
+        return self.builder.Neg(self)
+
+
+@dataclass(slots=True, eq=False)
 class Patch:
-    """What a node is to become."""
+    """A new node, or what `node` is to become: another form of itself, or its `replacement`."""
 
-    __slots__ = ("attributes", "inputs", "node", "op", "outputs", "then", "version")
+    builder: Builder
+    op_type: str
+    domain: str
+    version: int  # the opset that it is written for
+    inputs: list[Value | None]
+    attributes: dict[str, Any]  # protos, or plain new values
+    outputs: list[Value | None] = field(default_factory=list)
+    node: Node | None = None
+    replacement: list[Value | None] | None = None  # for each output
+    template: NodeProto | None = None  # of an inlined node, whose name and metadata it keeps
+    captures: dict[str, Value] = field(default_factory=dict)  # by an inlined node's subgraphs
+    grade: Grade = "exact"
 
-    def __init__(self, node: Node, version: int | None = None) -> None:
-        self.node, self.op = node, node.proto.op_type
-        self.version = version or node.version  # the opset that it is written for
-        self.inputs: list[Operand] = list(node.inputs)
-        self.outputs = list(node.outputs)
-        self.attributes: dict[str, Any] = dict(node.attributes)  # protos, or plain new values
-        self.then: New | None = None  # takes the node's output as its first input, and its place
+    @property
+    def op(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def schema(self) -> Schema | None:
+        return find_schema(self.domain, self.op_type, self.version)
+
+    @property
+    def callee(self) -> Scope | None:
+        """The local function that it calls."""
+        return self.builder.index.callee(self.node) if self.node else None
+
+    @property
+    def results(self) -> list[Value | None]:
+        return self.outputs if self.replacement is None else self.replacement
 
     def get(self, name: str, default: Any = None) -> Any:
         value = self.attributes.get(name, default)
         return attribute_value(value) if isinstance(value, AttributeProto) else value
 
-    def input(self, position: int) -> Operand:
-        return self.inputs[position] if position < len(self.inputs) else ""
+    def input(self, position: int = 0) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
 
-    def set_input(self, position: int, operand: Operand) -> Patch:
-        self.inputs += [""] * (position + 1 - len(self.inputs))
-        self.inputs[position] = operand
+    def required(self, position: int = 0) -> Value:
+        value = self.input(position)
+        if value is None:
+            raise MisfitError(f"it lacks input {position}")
+        return value
+
+    def fact(self, position: int = 0) -> Fact:
+        """Of an input; unknown for one that is left out."""
+        return (self.input(position) or self.builder.unknown).fact
+
+    def numbers(self, position: int) -> list[Any] | None:
+        return (self.input(position) or self.builder.unknown).numbers
+
+    def needs(self, position: int) -> bool:
+        """Whether something reads that output."""
+        value = self.outputs[position] if position < len(self.outputs) else None
+        if value is None or self.node is None:
+            return value is not None
+        return self.builder.index.uses[self.node.scope, value.name] > 0
+
+    def set_input(self, position: int, value: Value | None) -> Patch:
+        self.inputs += [None] * (position + 1 - len(self.inputs))
+        self.inputs[position] = value
         return self
+
+    def replace(self, *values: Value | None) -> Patch:
+        self.replacement = list(values)
+        return self
+
+    def copy(self) -> Patch:
+        twin = copy(self)
+        twin.inputs, twin.attributes = list(self.inputs), dict(self.attributes)
+        twin.outputs = [value and copy(value) for value in self.outputs]
+        for value in filter(None, twin.outputs):
+            value.source = twin
+        return twin
 
     @property
     def changes_anything(self) -> bool:
         node = self.node
-        before = node.proto.op_type, node.inputs, node.outputs, node.attributes, None
-        return (self.op, self.inputs, self.outputs, self.attributes, self.then) != before
+        if node is None or self.replacement is not None:
+            return True
+        inputs, outputs = (
+            ["" if value is None else value.name or None for value in values]
+            for values in (self.inputs, self.outputs)
+        )
+        before = node.op, node.inputs, node.outputs, node.attributes
+        return (self.op, inputs, outputs, self.attributes) != before
+
+
+def as_attribute(name: str, value: Any) -> AttributeProto:
+    if not isinstance(value, AttributeProto):
+        return helper.make_attribute(name, value)
+    if value.name == name:
+        return value
+    renamed = copy(value)
+    renamed.name = name
+    return renamed

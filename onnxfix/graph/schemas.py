@@ -23,6 +23,9 @@ class Parameter:
         self.types = frozenset(formal.types)
         self.dtypes = frozenset(map(tensor_dtype, self.types))  # 0 stands for non-tensors
 
+    def shares_type_with(self, other: Parameter) -> bool:
+        return self.variable is not None and self.variable == other.variable
+
     def takes(self, wrap: tuple[str, ...], dtype: int) -> bool:
         if not wrap:
             return dtype in self.dtypes
@@ -91,3 +94,8 @@ def history(domain: str, op_type: str) -> list[Schema]:
         versions.insert(0, schema)
         version = schema.since - 1
     return versions
+
+
+@cache
+def standard_operators() -> set[str]:
+    return {schema.name for schema in defs.get_all_schemas()}

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from onnxfix.graph.patch import New, Operand, Patch, vector
-from onnxfix.rewrites.moves import MisfitError, shape_of_input, values_of
-from onnxfix.shapes import Facts
+from onnxfix.graph.index import Node
+from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.shapes.algebra import exact_quotient
 from onnxfix.shapes.ops.layout import chunk_sizes
 
@@ -18,7 +17,6 @@ class Split:
     """A Split as a patch has it."""
 
     patch: Patch
-    facts: Facts
     count: int
     axis: int | None  # None where a function's attribute gives it
     length: int | None  # of the axis, where that is a proven number
@@ -27,13 +25,13 @@ class Split:
     sizes: list[int] | None
 
     @classmethod
-    def of(cls, patch: Patch, facts: Facts) -> Split:
-        axis, x, count = patch.get("axis", 0), facts.input(patch.node), len(patch.outputs)
+    def of(cls, patch: Patch) -> Split:
+        axis, x, count = patch.get("axis", 0), patch.fact(), len(patch.outputs)
         axis = axis if type(axis) is int else None
         dim = x.dim(axis)
         if dim is not None and axis is not None:
             axis %= len(x.shape or ())
-        sizes = values_of(patch, 1, facts) if patch.input(1) else patch.get("split")
+        sizes = patch.numbers(1) if patch.input(1) else patch.get("split")
         is_list = isinstance(sizes, list) and all(type(size) is int for size in sizes)
         length = dim if isinstance(dim, int) else None
         if length is not None:
@@ -41,9 +39,12 @@ class Split:
         else:
             divides = count == 1 or (dim is not None and exact_quotient(dim, count) is not None)
         has_sizes = bool(patch.input(1)) or "split" in patch.attributes
-        return cls(
-            patch, facts, count, axis, length, divides, has_sizes, sizes if is_list else None
-        )
+        return cls(patch, count, axis, length, divides, has_sizes, sizes if is_list else None)
+
+    @property
+    def node(self) -> Node:
+        assert self.patch.node is not None
+        return self.patch.node
 
     @property
     def where(self) -> str:
@@ -54,30 +55,28 @@ class Split:
 
     def set_sizes(self, sizes: list[int]) -> None:
         self.sizes, self.has_sizes = sizes, True
-        self._put(vector(sizes))
+        self._put(self.patch.builder.const(sizes))
 
     def compute_sizes(self, known: list[int] | None = None) -> None:
         """In the graph: by the rule of `num_outputs`, or as `known` with the rest for its -1."""
         if self.patch.version < 13 or self.axis is None:
             cause = "set by the caller" if self.axis is None else "dynamic; pin it with --dim"
             raise MisfitError(f"the sizes cannot be listed, as its axis is {cause}")
-        length = New("Gather", shape_of_input(self.patch, self.facts), vector([self.axis]))
-        count = self.count
+        op, count = self.patch.builder, self.count
+        length = op.size(self.patch.required(), self.axis)
         if known:
-            rest = [size == -1 for size in known]
-            fixed: Operand = vector(-sum(known) - 1 if size == -1 else size for size in known)
+            sizes = [length - (sum(known) + 1) if size == -1 else size for size in known]
         else:
-            rest = [False] * (count - 1) + [True]
-            chunk = New("Div", New("Add", length, vector([count - 1])), vector([count]))
-            fixed = New("Mul", chunk, vector([1] * (count - 1) + [1 - count]))
+            chunk = (length + (count - 1)) // count
+            sizes = [chunk] * (count - 1) + [length - chunk * (count - 1)]
         self.sizes, self.has_sizes = None, True
-        self._put(New("Add", fixed, New("Mul", length, vector(map(int, rest)))))
+        self._put(op.vector(*sizes))
 
     def use_num_outputs(self) -> None:
         self._clear()
         self.patch.attributes["num_outputs"] = self.count
 
-    def _put(self, sizes: Operand) -> None:
+    def _put(self, sizes: Value) -> None:
         self._clear()
         if self.patch.version >= 13:
             self.patch.set_input(1, sizes)
@@ -98,7 +97,7 @@ class Split:
         return {"axis": self.axis, "sizes": sizes, "boundaries": list(accumulate(sizes[:-1]))}
 
 
-def split_form(patch: Patch, facts: Facts) -> list[str]:
+def split_form(patch: Patch) -> list[str]:
     """What is particular to Split; the sizes move between attribute and input like any value."""
     steps = []
     while len(patch.inputs) > 1 and not patch.inputs[-1]:
@@ -107,7 +106,7 @@ def split_form(patch: Patch, facts: Facts) -> list[str]:
     if patch.get("split") == []:
         del patch.attributes["split"]
         steps.append("drop the empty list of sizes")
-    split = Split.of(patch, facts)
+    split = Split.of(patch)
     if not split.count or not patch.input(0):
         raise MisfitError("it has no input or no output")
     asked = patch.get("num_outputs", split.count)

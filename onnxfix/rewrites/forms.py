@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from onnxfix.graph.dtypes import FLOAT
-from onnxfix.graph.patch import New, Patch, vector
-from onnxfix.graph.schemas import find_schema, history
+from onnxfix.graph.dtypes import BOOL, FLOAT, INT64
+from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.graph.roles import REDUCTIONS
+from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.rewrites.chunks import split_form
-from onnxfix.rewrites.moves import MisfitError, fit_schema, values_of
-from onnxfix.shapes import Facts
-from onnxfix.shapes.expr import Dim, Expr, lowest
-from onnxfix.shapes.ops.elementwise import REDUCTIONS
+from onnxfix.rewrites.moves import fit_schema
+from onnxfix.shapes.algebra import exact_quotient
+from onnxfix.shapes.expr import Dim, lowest
 
 _GRID_MODES = {b"bilinear": b"linear", b"bicubic": b"cubic"}
 # Values of an attribute that came later than the attribute, and the opset that brought each.
@@ -29,18 +29,20 @@ _FIRST_OPSET = {
 FITS_DECEPTIVELY = {"Resize", "GridSample"}
 
 
-def conform(patch: Patch, facts: Facts) -> list[str]:
+def conform(patch: Patch) -> list[str]:
     """Make the patch valid in its opset. Returns what that took, in words."""
-    own = _FORMS.get(patch.node.op)
-    steps = own(patch, facts) if own else []
-    schema = find_schema(patch.node.domain, patch.op, patch.version)
+    own = _FORMS.get(patch.op)
+    steps = own(patch) if own else []
+    if patch.replacement is not None:
+        return steps
+    schema = patch.schema
     if schema is None or schema.deprecated:
-        usable = [s.since for s in history(patch.node.domain, patch.op) if not s.deprecated]
+        usable = [s.since for s in history(patch.domain, patch.op_type) if not s.deprecated]
         later = [since for since in usable if since > patch.version]
         raise MisfitError(
             f"the operator needs opset {later[0]}" if later else "it has no such operator"
         )
-    return steps + fit_schema(patch, schema, facts)
+    return steps + fit_schema(patch, schema)
 
 
 def require_known_values(patch: Patch) -> None:
@@ -49,44 +51,50 @@ def require_known_values(patch: Patch) -> None:
             raise MisfitError(f"{name}={value.decode()} needs opset {first}")
 
 
-def _resize(patch: Patch, facts: Facts) -> list[str]:
-    steps = []
-    upsamples = patch.op == "Upsample"
-    if upsamples and patch.version >= 10:
-        patch.op = "Resize"
-        if isinstance(scales := patch.get("scales"), list) and len(patch.inputs) == 1:
-            patch.inputs.append(vector(scales, FLOAT))
-            del patch.attributes["scales"]
-        steps.append("replace Upsample, which is deprecated, by Resize")
-    if patch.op != "Resize":
-        return steps
+def _upsample(patch: Patch) -> list[str]:
+    if patch.version < 10:
+        return []
+    patch.op_type = "Resize"
+    if isinstance(scales := patch.get("scales"), list) and len(patch.inputs) == 1:
+        patch.inputs.append(patch.builder.const(scales, FLOAT))
+        del patch.attributes["scales"]
+    return ["replace Upsample, which is deprecated, by Resize", *_resize(patch, upsamples=True)]
+
+
+def _resize(patch: Patch, upsamples: bool = False) -> list[str]:
     if patch.version < 11:
         if not set(patch.attributes) <= {"mode"} or len(patch.inputs) > 2:
             raise MisfitError("this form needs opset 11")
-        return steps
+        return []
+    steps = []
     if len(patch.inputs) == 2:
-        _from_resize_10(patch, upsamples, facts)
+        _from_resize_10(patch, upsamples)
         steps.append("pass the scales as the third input")
     if patch.version < 18 and "axes" in patch.attributes:
-        shape, axes = facts.input(patch.node).shape or (), patch.get("axes")
-        if axes != list(range(len(shape))):
-            if patch.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
-                raise MisfitError("cropping along some axes needs opset 18")
-            by_sizes = bool(patch.input(3))
-            _spread_over_axes(
-                patch, 2 + by_sizes, axes, shape if by_sizes else [1] * len(shape), facts
-            )
-            patch.inputs[1] = ""
-        del patch.attributes["axes"]
+        _resize_all_axes(patch)
         steps.append("give a scale or size for each axis")
     for position, name in ((1, "roi"), (2, "scales")):
         if patch.version < 13 and not patch.input(position) and any(patch.inputs[2:]):
-            patch.set_input(position, vector([], FLOAT))
+            patch.set_input(position, patch.builder.const([], FLOAT))
             steps.append(f"pass an empty tensor for {name}")
     return steps
 
 
-def _from_resize_10(patch: Patch, upsamples: bool, facts: Facts) -> None:
+def _resize_all_axes(patch: Patch) -> None:
+    x, axes = patch.required(), patch.get("axes")
+    del patch.attributes["axes"]
+    if axes == list(range(x.rank)):
+        return
+    if patch.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
+        raise MisfitError("cropping along some axes needs opset 18")
+    if patch.input(3):
+        _spread_over_axes(patch, 3, axes, patch.builder.vector(*patch.builder.sizes(x)))
+    else:
+        _spread_over_axes(patch, 2, axes, patch.builder.const([1.0] * x.rank))
+    patch.inputs[1] = None
+
+
+def _from_resize_10(patch: Patch, upsamples: bool) -> None:
     """Before opset 11 coordinates were asymmetric, and rounded towards the denser grid."""
     if not patch.input(1):
         raise MisfitError("it has neither scales nor sizes")
@@ -94,45 +102,42 @@ def _from_resize_10(patch: Patch, upsamples: bool, facts: Facts) -> None:
     if set(patch.attributes) <= {"mode"}:
         patch.attributes["coordinate_transformation_mode"] = b"asymmetric"
         if patch.get("mode", b"nearest") == b"nearest":
-            scales = [1.0] if upsamples else values_of(patch, 1, facts)
+            scales = [1.0] if upsamples else patch.numbers(1)
             if not scales or min(scales) < 1 < max(scales):
                 raise MisfitError("its rounding depends on scales that are mixed or not constant")
             patch.attributes["nearest_mode"] = b"floor" if min(scales) >= 1 else b"ceil"
-    patch.inputs.insert(1, "")
+    patch.inputs.insert(1, None)
 
 
-def _spread_over_axes(
-    patch: Patch, position: int, axes: list[int] | None, fill: Sequence[Dim], facts: Facts
-) -> None:
+def _spread_over_axes(patch: Patch, position: int, axes: list[int] | None, fill: Value) -> None:
     """Make an input that has values for some axes (one or two rounds of them) cover all."""
-    values, spread = values_of(patch, position, facts), []
-    if not (fill and axes and values) or len(values) % len(axes):
-        raise MisfitError("its axes need opset 18, unless the rank and the values are constants")
-    for start in range(0, len(values), len(axes)):
-        given = {axis % len(fill): values[start + at] for at, axis in enumerate(axes)}
-        spread += [given.get(axis, other) for axis, other in enumerate(fill)]
-    if any(isinstance(item, Expr) for item in spread):
-        raise MisfitError("its axes need opset 18, unless the other axes are pinned with --dim")
-    patch.inputs[position] = vector(spread, facts.input(patch.node, position).dtype)
+    op, rank, count = patch.builder, patch.required().rank, fill.fact.dim(0)
+    if not axes or not rank or not isinstance(count, int):
+        raise MisfitError("its axes need opset 18, unless they are constants")
+    picks = list(range(count))  # into the fill, followed by the given values
+    for turn in range(count // rank):
+        for at, axis in enumerate(axes):
+            picks[turn * rank + axis % rank] = count + turn * len(axes) + at
+    patch.inputs[position] = op.Gather(op.Concat(fill, patch.required(position), axis=0), picks)
 
 
-def _pad(patch: Patch, facts: Facts) -> list[str]:
+def _pad(patch: Patch) -> list[str]:
     if patch.version >= 18 or not patch.input(3):
         return []
-    rank = len(facts.input(patch.node).shape or ())
-    _spread_over_axes(patch, 1, values_of(patch, 3, facts), [0] * rank, facts)
+    zeros = patch.builder.const([0] * 2 * patch.required().rank)
+    _spread_over_axes(patch, 1, patch.numbers(3), zeros)
     del patch.inputs[3:]
     return ["give pads for each axis"]
 
 
-def _scatter(patch: Patch, facts: Facts) -> list[str]:
+def _scatter(patch: Patch) -> list[str]:
     if patch.version < 11:
         return []
-    patch.op = "ScatterElements"
+    patch.op_type = "ScatterElements"
     return ["replace Scatter, which is deprecated, by ScatterElements"]
 
 
-def _grid_sample(patch: Patch, facts: Facts) -> list[str]:
+def _grid_sample(patch: Patch) -> list[str]:
     names = _GRID_MODES if patch.version >= 20 else {new: old for old, new in _GRID_MODES.items()}
     mode = patch.get("mode")
     if not isinstance(mode, bytes) or mode not in names:
@@ -141,60 +146,80 @@ def _grid_sample(patch: Patch, facts: Facts) -> list[str]:
     return [f"spell the mode {names[mode].decode()}"]
 
 
-def _shape(patch: Patch, facts: Facts) -> list[str]:
+def _shape(patch: Patch) -> list[str]:
     start, end = patch.get("start", 0), patch.get("end", 2**63 - 1)
-    if not 10 <= patch.version < 15 or not patch.attributes or {type(start), type(end)} != {int}:
+    if patch.version >= 15 or not patch.attributes or {type(start), type(end)} != {int}:
         return []
     for name in ("start", "end"):
         patch.attributes.pop(name, None)
     if (start, end) != (0, 2**63 - 1):
-        patch.then = New("Slice", vector([start]), vector([end]))
+        op = patch.builder
+        patch.replace(op.Slice(op.Shape(patch.required()), [start], [end]))
     return ["take start and end with a Slice"]
 
 
-def _reshape(patch: Patch, facts: Facts) -> list[str]:
+def _reshape(patch: Patch) -> list[str]:
     if patch.version >= 14 or not patch.get("allowzero"):
         return []
-    x, target = facts.input(patch.node), facts.input(patch.node, 1).value
-    for axis, dim in enumerate(target if target is not None else [None]):
-        # Without allowzero, a 0 copies the input's size.
-        if dim is None or not (dim == -1 or dim == x.dim(axis) or lowest(dim) > 0):
-            raise MisfitError(
-                "allowzero needs opset 14 where a size may be 0; pin sizes with --dim"
-            )
+    patch.inputs[0] = safe_to_copy_from(patch.required(), patch.required(1))
     del patch.attributes["allowzero"]
-    return ["drop allowzero, as no size of the target can be 0"]
+    return ["drop allowzero"]
 
 
-def _reduce(patch: Patch, facts: Facts) -> list[str]:
+def safe_to_copy_from(x: Value, target: Value) -> Value:
+    """`x` for a Reshape without allowzero, where a 0 in the target copies the input's size."""
+    dims, rank = target.fact.value, target.fact.dim(0)
+    if dims is not None and all(_copies_rightly(d, x.fact.dim(i)) for i, d in enumerate(dims)):
+        return x
+    if not isinstance(rank, int):
+        raise MisfitError("without allowzero, the length of its target has to be proven")
+    # As [count, 1, 1, ...] or, if it is empty, as [0, 0, 0, ...].
+    op = x.builder
+    column = op.Reshape(x, [-1] + [1] * (rank - 1))
+    any_left = op.cast(op.cast(op.size(column, 0), BOOL), INT64)
+    return op.Expand(column, [1] + [any_left] * (rank - 1))
+
+
+def _copies_rightly(dim: Dim | None, source: Dim | None) -> bool:
+    """Whether the size cannot be 0 unless the input's is."""
+    if dim is None:
+        return False
+    if dim == -1 or dim == source or lowest(dim) > 0:
+        return True
+    return source is not None and exact_quotient(source, dim) is not None
+
+
+def _reduce(patch: Patch) -> list[str]:
     first = 13 if patch.op == "ReduceSum" else 18
     if patch.version >= first or not patch.get("noop_with_empty_axes"):
         return []
-    axes = values_of(patch, 1, facts) if patch.input(1) else patch.get("axes", [])
+    axes = patch.numbers(1) if patch.input(1) else patch.get("axes", [])
     if axes:
         del patch.attributes["noop_with_empty_axes"]
         return ["drop noop_with_empty_axes, as it has axes"]
     if axes is None or patch.op.removeprefix("Reduce") not in ("Sum", "Mean", "Max", "Min", "Prod"):
         raise MisfitError(f"noop_with_empty_axes needs opset {first}")
-    patch.op, patch.inputs, patch.attributes = "Identity", patch.inputs[:1], {}
+    patch.op_type, patch.inputs, patch.attributes = "Identity", patch.inputs[:1], {}
     return ["replace a reduction over no axis by Identity"]
 
 
-def _constant(patch: Patch, facts: Facts) -> list[str]:
-    for name, attribute in patch.attributes.items() if patch.version < 12 else ():
+def _constant(patch: Patch) -> list[str]:
+    if patch.version >= 12:
+        return []
+    for name, attribute in patch.attributes.items():
         if name != "value" and (tensor := constant_tensor(name, attribute)) is not None:
             patch.attributes = {"value": tensor}
             return [f"give {name} as a tensor"]
     return []
 
 
-def _dropout(patch: Patch, facts: Facts) -> list[str]:
+def _dropout(patch: Patch) -> list[str]:
     if patch.version < 12 and patch.attributes.pop("seed", None) is not None:
         return ["drop the seed, which only training uses"]
     return []
 
 
-_FORMS: dict[str, Callable[[Patch, Facts], list[str]]] = {
+_FORMS: dict[str, Callable[[Patch], list[str]]] = {
     "Constant": _constant,
     "Dropout": _dropout,
     "GridSample": _grid_sample,
@@ -204,6 +229,6 @@ _FORMS: dict[str, Callable[[Patch, Facts], list[str]]] = {
     "Scatter": _scatter,
     "Shape": _shape,
     "Split": split_form,
-    "Upsample": _resize,
-    **dict.fromkeys(REDUCTIONS.split(), _reduce),
+    "Upsample": _upsample,
+    **dict.fromkeys(REDUCTIONS, _reduce),
 }

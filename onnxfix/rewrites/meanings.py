@@ -8,61 +8,57 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxfix.graph.dtypes import INTEGERS
-from onnxfix.graph.patch import New, Patch, vector
-from onnxfix.rewrites.moves import MisfitError, shape_of_input
-from onnxfix.shapes import Facts
+from onnxfix.graph.patch import MisfitError, Patch
 
 COVERED = range(7, 30)
-Step = Callable[[Patch, bool, Facts], None]  # the flag says "upwards"
+Step = Callable[[Patch, bool], None]  # the flag says "upwards"
 
 
-def _softmax(patch: Patch, up: bool, facts: Facts) -> None:
+def _softmax(patch: Patch, up: bool) -> None:
     """Before 13 it works on all axes from `axis` on, as one."""
-    axis, shape = patch.get("axis", 1 if up else -1), facts.input(patch.node).shape
+    axis, shape = patch.get("axis", 1 if up else -1), patch.fact().shape
     if type(axis) is not int or (shape is not None and not -len(shape) <= axis < len(shape)):
         raise MisfitError("its axis is not a constant within the rank")
-    x = patch.inputs[0]
+    op, x = patch.builder, patch.required()
     if axis == -1 or (shape and all(dim == 1 for dim in shape[axis:][1:])):
         patch.attributes["axis"] = axis
     elif up:
-        keeps_zero = {"allowzero": 1} if patch.version >= 14 else {}
-        patch.then = New("Reshape", shape_of_input(patch, facts), **keeps_zero)
-        patch.inputs, patch.attributes["axis"] = [New("Flatten", x, axis=axis)], 1
-    elif shape is None:
-        raise MisfitError("before opset 13 it needs a transposition, and the rank is not proven")
+        flat = op.several(patch.op, 1, op.Flatten(x, axis=axis), axis=-1)[0]
+        patch.replace(op.Reshape(flat, op.Shape(x), allowzero=1))
     else:
-        order = list(range(len(shape)))
+        order = list(range(x.rank))
         order[axis], order[-1] = order[-1], order[axis]
-        patch.inputs, patch.attributes["axis"] = [New("Transpose", x, perm=order)], len(shape) - 1
-        patch.then = New("Transpose", perm=order)
+        last = op.several(patch.op, 1, op.Transpose(x, perm=order), axis=-1)[0]
+        patch.replace(op.Transpose(last, perm=order))
 
 
-def _roi_align(patch: Patch, up: bool, facts: Facts) -> None:
+def _roi_align(patch: Patch, up: bool) -> None:
     default = b"output_half_pixel" if up else b"half_pixel"
     patch.attributes.setdefault("coordinate_transformation_mode", default)
 
 
-def _dft(patch: Patch, up: bool, facts: Facts) -> None:
+def _dft(patch: Patch, up: bool) -> None:
     if not up and patch.get("inverse") and patch.get("onesided"):
         raise MisfitError("a one-sided inverse needs opset 20")
     if not patch.input(2):
         patch.attributes.setdefault("axis", 1 if up else -2)
 
 
-def _group_normalization(patch: Patch, up: bool, facts: Facts) -> None:
+def _group_normalization(patch: Patch, up: bool) -> None:
     """From 21 on, scale and bias are given for each channel, not for each group."""
-    groups, channels = patch.get("num_groups"), facts.input(patch.node).dim(1)
+    groups, channels = patch.get("num_groups"), patch.fact().dim(1)
     if not up:
         raise MisfitError("its version before opset 21 is deprecated")
     if type(groups) is not int or type(channels) is not int or not 0 < groups <= channels:
         raise MisfitError("the number of channels is not proven")
-    for position in range(1, len(patch.inputs)):
-        column = New("Reshape", patch.inputs[position], vector([-1, 1]))
-        spread = New("Expand", column, vector([1, channels // groups]))
-        patch.inputs[position] = New("Reshape", spread, vector([-1]))
+    op = patch.builder
+    for position in (1, 2):
+        if patch.fact(position).shape != (channels,):  # some exporters were ahead of the spec
+            column = op.Reshape(patch.required(position), [-1, 1])
+            patch.inputs[position] = op.Reshape(op.Expand(column, [1, channels // groups]), [-1])
 
 
-def _hamming_window(patch: Patch, up: bool, facts: Facts) -> None:
+def _hamming_window(patch: Patch, up: bool) -> None:
     old = {"alpha": 25 / 46, "beta": 21 / 46}
     for name, value in old.items():
         if up:
@@ -73,42 +69,41 @@ def _hamming_window(patch: Patch, up: bool, facts: Facts) -> None:
             raise MisfitError("its coefficients need opset 29")
 
 
-def _mean_variance(patch: Patch, up: bool, facts: Facts) -> None:
+def _mean_variance(patch: Patch, up: bool) -> None:
     """onnx's checker trips over the default axes from opset 13 to 28."""
     patch.attributes.setdefault("axes", [0, 2, 3])
 
 
-def _dropout(patch: Patch, up: bool, facts: Facts) -> None:
+def _dropout(patch: Patch, up: bool) -> None:
     """Its mask became bool in opset 10, and is only defined from 12 on."""
-    scope, mask = patch.node.scope, "".join(patch.outputs[1:])
-    if mask and not scope.index.uses[scope, mask]:
+    if not patch.needs(1):
         del patch.outputs[1:]
-    elif mask and not up:
+    elif not up:
         raise MisfitError("its mask is in use, and only defined from opset 12 on")
 
 
-def _per_axis_scale(patch: Patch, up: bool, facts: Facts) -> None:
-    if not up and facts.input(patch.node, 1).shape not in ((), (1,)):
+def _per_axis_scale(patch: Patch, up: bool) -> None:
+    if not up and patch.fact(1).shape not in ((), (1,)):
         raise MisfitError("a scale for each slice needs opset 13")
     patch.attributes.pop("axis", None)
 
 
-def _blocked(reason: str, when: Callable[[Patch, bool, Facts], object]) -> Step:
-    def step(patch: Patch, up: bool, facts: Facts) -> None:
-        if when(patch, up, facts):
+def _blocked(reason: str, when: Callable[[Patch, bool], object]) -> Step:
+    def step(patch: Patch, up: bool) -> None:
+        if when(patch, up):
             raise MisfitError(reason)
 
     return step
 
 
-def _rank(patch: Patch, facts: Facts, position: int = 0) -> int | None:
-    shape = facts.input(patch.node, position).shape
+def _rank(patch: Patch, position: int = 0) -> int | None:
+    shape = patch.fact(position).shape
     return None if shape is None else len(shape)
 
 
-def _window_in_padding(patch: Patch, up: bool, facts: Facts) -> bool:
+def _window_in_padding(patch: Patch, up: bool) -> bool:
     """Whether onnx would infer another number for an axis in one opset than in the other."""
-    shape, kernel = facts.input(patch.node).shape, patch.get("kernel_shape")
+    shape, kernel = patch.fact().shape, patch.get("kernel_shape")
     if not (patch.get("ceil_mode") and shape and isinstance(kernel, list)):
         return False
     ones = [1] * len(kernel)
@@ -139,38 +134,38 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "BatchNormalization": {
         14: _blocked(
             "its training outputs changed in opset 14",
-            lambda patch, up, facts: any(patch.outputs[1:]),
+            lambda patch, up: any(patch.outputs[1:]),
         )
     },
     "Gemm": {
         29: _blocked(
             "an input whose rank is not 2 needs opset 29",
-            lambda patch, up, facts: not up and _rank(patch, facts) != 2,
+            lambda patch, up: not up and _rank(patch) != 2,
         )
     },
     "GridSample": {
         20: _blocked(
             "an input whose rank is not 4 needs opset 20",
-            lambda patch, up, facts: not up and _rank(patch, facts) != 4,
+            lambda patch, up: not up and _rank(patch) != 4,
         )
     },
     "Mod": {
         28: _blocked(
             "fmod=0 on floats needs opset 28",
-            lambda patch, up, facts: (
-                not up and not patch.get("fmod") and facts.input(patch.node).dtype not in INTEGERS
+            lambda patch, up: (
+                not up and not patch.get("fmod") and patch.fact().dtype not in INTEGERS
             ),
         )
     },
     "Resize": {
         13: _blocked(
             "opset 13 dropped tf_half_pixel_for_nn",
-            lambda patch, up, facts: (
+            lambda patch, up: (
                 up and patch.get("coordinate_transformation_mode") == b"tf_half_pixel_for_nn"
             ),
         )
     },
-    "Scan": {9: _blocked("it had a batch axis before opset 9", lambda patch, up, facts: True)},
+    "Scan": {9: _blocked("it had a batch axis before opset 9", lambda patch, up: True)},
 }
 # Operators that would silently compute something else if their opset were taken for another.
 AMBIGUOUS = {

@@ -7,11 +7,10 @@ from typing import Any
 
 from onnx import AttributeProto
 
-from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY, dtype_text
-from onnxfix.graph.index import Node
-from onnxfix.graph.patch import Const, New, Operand, Patch
-from onnxfix.graph.schemas import Parameter, Schema, find_schema, history
-from onnxfix.shapes import Facts
+from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS, dtype_text
+from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.graph.schemas import NEWEST, Parameter, Schema, find_schema, history
 
 # An attribute becomes the input of the same name, except for these.
 _INPUT_NAMES = {"value": "constant_value", "k": "K", "paddings": "pads"}
@@ -33,10 +32,6 @@ _CONSTANT_ATTRIBUTE = {
     AttributeProto.FLOAT: "value_float",
     AttributeProto.FLOATS: "value_floats",
 }
-
-
-class MisfitError(Exception):
-    """The node cannot be written in that opset. The text says why."""
 
 
 def fits(node: Node, version: int) -> bool:
@@ -69,55 +64,40 @@ def _fits(
     )
 
 
-def wrong_type(patch: Patch, facts: Facts) -> str | None:
-    """An input or output whose proven type the patch's opset does not allow."""
-    schema = find_schema(patch.node.domain, patch.op, patch.version)
+def way_out(node: Node) -> str:
+    """The option that makes a node legal as it stands, if there is one."""
+    later = range(max(node.version + 1, 11), NEWEST[""] + 1) if not node.domain else ()
+    version = next((version for version in later if fits(node, version)), None)
+    return f"; convert the model with --opset {version}" if version else ""
+
+
+def require_allowed_types(patch: Patch) -> None:
+    """Raises for a proven type that the patch's opset does not allow."""
+    schema = patch.schema
     assert schema is not None
-    for operands, formal_at in ((patch.inputs, schema.input), (patch.outputs, schema.output)):
-        for position, operand in enumerate(operands):
+    bound: dict[str | None, int] = {}
+    for values, formal_at in ((patch.inputs, schema.input), (patch.outputs, schema.output)):
+        for position, value in enumerate(values):
             formal = formal_at(position)
-            if not (formal and operand and isinstance(operand, str)):
+            if not (formal and value and (dtype := value.fact.dtype)):
                 continue
-            fact = facts.get(patch.node.scope, operand)
-            if fact.dtype and not formal.takes(fact.wrap, fact.dtype):
-                kind = " of ".join((*fact.wrap, dtype_text(fact.dtype)))
-                return f"{formal.name} cannot be {kind} in opset {patch.version}"
-    return None
+            if not formal.takes(value.fact.wrap, dtype):
+                kind = " of ".join((*value.fact.wrap, dtype_text(dtype)))
+                raise MisfitError(f"{formal.name} cannot be {kind} in opset {patch.version}")
+            if formal.variable and bound.setdefault(formal.variable, dtype) != dtype:
+                raise MisfitError(f"its types must agree in opset {patch.version}")
 
 
-def values_of(patch: Patch, position: int, facts: Facts) -> list[Any] | None:
-    """The elements of an input, where each is a proven number."""
-    operand = patch.input(position)
-    if isinstance(operand, New):
-        return None
-    values = (
-        operand.values if isinstance(operand, Const) else facts.get(patch.node.scope, operand).value
-    )
-    if values is None or not all(isinstance(item, int | float) for item in values):
-        return None
-    return list(values)
-
-
-def shape_of_input(patch: Patch, facts: Facts) -> New:
-    """A Shape node for the first input, unless onnxruntime would fold it to the wrong answer."""
-    if source := facts.any_rank.get(patch.node.input(0)):
-        raise MisfitError(
-            f"it needs the shape of its input, which rests on the empty shape of '{source}';"
-            f" say what that means with --input-shape {source}=any, or {source}= for a scalar"
-        )
-    return New("Shape", patch.inputs[0])
-
-
-def fit_schema(patch: Patch, schema: Schema, facts: Facts) -> list[str]:
+def fit_schema(patch: Patch, schema: Schema) -> list[str]:
     """Returns what it did, in words."""
     steps = []
     for name in list(patch.attributes):
         if name in schema.attributes:
             steps += _retype(patch, name, schema.attributes[name])
         elif not name.startswith("__"):
-            steps.append(_place_attribute(patch, name, schema, facts))
+            steps.append(_place_attribute(patch, name, schema))
     while len(patch.inputs) > schema.max_inputs:
-        steps.append(_place_last_input(patch, schema, facts))
+        steps.append(_place_last_input(patch, schema))
         patch.inputs.pop()
     while len(patch.outputs) > schema.max_outputs:
         if patch.outputs.pop():
@@ -133,6 +113,10 @@ def fit_schema(patch: Patch, schema: Schema, facts: Facts) -> list[str]:
     return steps
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _retype(patch: Patch, name: str, wanted: int) -> list[str]:
     attribute = patch.attributes[name]
     if not isinstance(attribute, AttributeProto) or attribute.type == wanted:
@@ -142,10 +126,7 @@ def _retype(patch: Patch, name: str, wanted: int) -> list[str]:
         labelled.CopyFrom(attribute)
         labelled.type = wanted  # type: ignore[assignment]
     else:
-        value = patch.get(name)
-        patch.attributes[name] = _as_attribute(
-            name, value if isinstance(value, list) else [value], wanted
-        )
+        patch.attributes[name] = _as_attribute(name, _listed(patch.get(name)), wanted)
     return [f"give {name} the type {AttributeProto.AttributeType.Name(wanted)}"]
 
 
@@ -169,18 +150,15 @@ def _as_attribute(name: str, values: list[Any], kind: int) -> AttributeProto:
     return AttributeProto(name=name, type=kind, **{field: items if many else items[0]})  # type: ignore[arg-type]
 
 
-def _place_attribute(patch: Patch, name: str, schema: Schema, facts: Facts) -> str:
-    value, versions = patch.get(name), history(patch.node.domain, patch.op)
+def _place_attribute(patch: Patch, name: str, schema: Schema) -> str:
+    value, versions = patch.get(name), history(patch.domain, patch.op_type)
     names = [formal.name for formal in schema.inputs]
     wanted = _INPUT_NAMES.get(name, name)
     if wanted in names[1:]:
         position = names.index(wanted)
-        listed = value if isinstance(value, list) else [value]
         if not patch.input(position):
-            patch.set_input(
-                position, _as_input(patch, name, schema.inputs[position], schema, facts)
-            )
-        elif values_of(patch, position, facts) != listed:
+            patch.set_input(position, _as_input(patch, name, schema.inputs[position], schema))
+        elif patch.numbers(position) != _listed(value):
             raise MisfitError(f"{name} is both an attribute and an input, and they may disagree")
         del patch.attributes[name]
         return f"move {name} from attribute to input"
@@ -193,70 +171,69 @@ def _place_attribute(patch: Patch, name: str, schema: Schema, facts: Facts) -> s
     return f"drop {name}, which changes nothing here"
 
 
-def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema, facts: Facts) -> Operand:
-    value, attribute = patch.get(name), patch.attributes[name]
-    dtype = INT64 if INT64 in formal.dtypes else FLOAT
-    follows_data = formal.variable == schema.inputs[0].variable
-    if follows_data:
-        dtype = facts.input(patch.node).dtype
-    operand: Operand
-    if value is None and getattr(attribute, "type", 0) in _CONSTANT_ATTRIBUTE:
-        # A function's attribute: a Constant can refer to it as well.
-        if patch.version < 12 or not _is_always_given(patch.node, attribute.ref_attr_name):
-            raise MisfitError(f"{name} refers to an attribute that a caller may leave out")
-        operand = New("Constant", **{_CONSTANT_ATTRIBUTE[attribute.type]: attribute})
-        if formal.name in _ONE_AS_VECTOR and attribute.type == AttributeProto.INT:
-            operand = New("Reshape", operand, Const((1,), (1,)))
+def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema) -> Value:
+    op, value = patch.builder, patch.get(name)
+    pairs = zip(patch.inputs, schema.inputs, strict=False)
+    peer = next((given for given, other in pairs if given and formal.shares_type_with(other)), None)
+    if value is None:
+        constant = _referring_constant(patch, name, formal)
     else:
-        values = tuple(value) if isinstance(value, list) else (value,)
-        shape = (len(values),) if isinstance(value, list) or formal.name in _ONE_AS_VECTOR else ()
+        values = _listed(value)
         if not all(isinstance(item, int | float) for item in values):
             raise MisfitError(f"{name} is not a number")
-        if dtype in NUMPY and (NUMPY[dtype].kind == "f" or _are_held(values, dtype)):
-            return Const(values, shape, dtype)
-        if not follows_data or dtype in NUMPY:
+        data = values if formal.name in _ONE_AS_VECTOR else value
+        dtype = peer.fact.dtype if peer else INT64 if INT64 in formal.dtypes else FLOAT
+        if dtype and not _are_held(values, dtype):
             raise MisfitError(f"the input's type cannot hold {name} = {value}")
-        operand = Const(values, shape, FLOAT)
-    if not follows_data:
-        return operand
-    if dtype:
-        return New("Cast", operand, to=dtype)
-    if patch.version < 15:
-        raise MisfitError(f"{name} needs the type of the first input, which is not proven")
-    return New("CastLike", operand, patch.inputs[0])
+        constant = op.const(data, dtype)
+    if peer is None:
+        return constant
+    return op.cast(constant, peer.dtype) if peer.fact.dtype else op.CastLike(constant, peer)
 
 
-def _is_always_given(node: Node, reference: str) -> bool:
-    function, index = node.scope.root, node.scope.index
+def _referring_constant(patch: Patch, name: str, formal: Parameter) -> Value:
+    """A function's attribute: a Constant can refer to it as well."""
+    op, attribute = patch.builder, patch.attributes[name]
+    if attribute.type not in _CONSTANT_ATTRIBUTE:
+        raise MisfitError(f"{name} is not a number")
+    if patch.version < 12 or not _is_always_given(op.scope, attribute.ref_attr_name):
+        raise MisfitError(f"{name} refers to an attribute that a caller may leave out")
+    constant = op.Constant(**{_CONSTANT_ATTRIBUTE[attribute.type]: attribute})
+    if formal.name in _ONE_AS_VECTOR and attribute.type == AttributeProto.INT:
+        return op.Reshape(constant, [1])
+    return constant
+
+
+def _is_always_given(scope: Scope, reference: str) -> bool:
+    function, index = scope.root, scope.index
     if any(default.name == reference for default in getattr(function.proto, "attribute_proto", ())):
         return True
     calls = [call for call in index.nodes() if index.callee(call) is function]
     return all(call.get(reference) is not None for call in calls)
 
 
-def _are_held(values: tuple[Any, ...], dtype: int) -> bool:
+def _are_held(values: list[Any], dtype: int) -> bool:
+    if dtype not in INTEGERS and dtype != BOOL:
+        return True
     low, high = INTEGERS.get(dtype, (0, 1))
     return all(low <= item <= high and item == int(item) for item in values)
 
 
-def _place_last_input(patch: Patch, schema: Schema, facts: Facts) -> str:
+def _place_last_input(patch: Patch, schema: Schema) -> str:
     position = len(patch.inputs) - 1
     if not patch.inputs[position]:
         return "drop a blank input"
-    latest = history(patch.node.domain, patch.op)[-1]
+    latest = history(patch.domain, patch.op_type)[-1]
     formal = latest.inputs[position].name if position < len(latest.inputs) else f"input {position}"
     name = next((a for a in schema.attributes if _INPUT_NAMES.get(a, a) == formal), None)
-    values = values_of(patch, position, facts)
+    values = patch.numbers(position)
     if formal in _NEUTRAL_INPUTS and values and set(values) == {_NEUTRAL_INPUTS[formal]}:
         return f"drop {formal}, which changes nothing here"
     if name is None:
         raise MisfitError(f"it takes no {formal}")
     if values is None:
         raise MisfitError(f"{name} must be an attribute, but its value is not a constant")
-    if name in patch.attributes and patch.get(name) not in (
-        values,
-        *values[:1] * (len(values) == 1),
-    ):
+    if name in patch.attributes and _listed(patch.get(name)) != values:
         raise MisfitError(f"{name} is both an attribute and an input, and they disagree")
     if values or name != "axes":  # no axes and an empty list mean the same
         patch.attributes[name] = _as_attribute(name, values, schema.attributes[name])

@@ -8,7 +8,7 @@ from typing import Literal
 from onnx import ValueInfoProto
 
 from onnxfix.graph.index import Index, Scope
-from onnxfix.graph.types import Declared, DeclaredDim, declare, declared
+from onnxfix.graph.types import Declared, DeclaredDim, declared
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import UNKNOWN, Fact, Facts
 from onnxfix.shapes.symbols import name_of
@@ -38,10 +38,6 @@ class Claim:
             if shape and comparable and self.fact.wrap == self.declared.wrap
             else (None,) * count
         )
-
-    def set(self, new: Declared) -> None:
-        declare(self.entry.type, new)
-        self.declared = new
 
     def __str__(self) -> str:
         return f"{self.role} '{self.name}'{self.scope.where}"

@@ -146,12 +146,13 @@ def test_num_outputs_on_a_dynamic_axis_goes_to_opset_17():
         assert_same(run(converted, {"x": data(2, length)}), run(model, {"x": data(2, length)}))
 
 
-def test_blocking_nodes_are_named_and_nothing_changes():
-    model = build("g (float[N] x) => (float[N] y) { [one] a = Gelu(x)  [two] y = Mish(a) }", 21)
-    with pytest.raises(onnxfix.UsageError, match=r"Gelu 'one'.*opset 20.*Mish 'two'"):
+def test_what_blocks_is_counted_by_operator_and_nothing_changes():
+    text = """g (string[N] x) => (string[N] y) {
+        [one] a = StringConcat(x, x)  [two] y = StringConcat(a, x) }"""
+    model = build(text, 21)
+    with pytest.raises(onnxfix.UsageError, match=r"StringConcat 'one' and 1 more.*opset 20"):
         onnxfix.fix(model, opset=17)
-    (message,) = remaining(model, target="onnxruntime==1.16")
-    assert "Gelu 'one'" in message and "Mish" not in message
+    assert "StringConcat 'one'" in remaining(model, target="onnxruntime==1.16")[0]
     assert onnxfix.fix(model, target="onnxruntime==1.16").model.opset_import == model.opset_import
 
 

@@ -27,6 +27,7 @@ ONLY_IN_THE_GRAPH = {
     *("invalid-text", "unused-import", "ir-version", "initializer-input", "function-opset"),
     *("dynamic-batch", "external-constant", "missing-shape"),
 }
+REPLACE_NODES = {"constant-if", "lower", "fold"}
 NOT_IN_FUNCTIONS = {"duplicate-initializer", "unused-initializer", "graph-name"}
 PLACED = [
     (rule, place)
@@ -53,6 +54,7 @@ MEANT = {
     "split-form": lambda x: [x[:, :2], x[:, 2:]],
     "dynamic-batch": lambda x: [x.reshape(-1, 6)],
     "node-name": lambda x: [-np.exp(x)],
+    "lower": lambda x: [x * (1 + np.vectorize(math.erf, "f")(x / 2**0.5)) / 2],
     "stale-type": lambda x: [x.argmax(1)],
 }
 UNKNOWN_FIELD = b"\xc2\x3e\x05newer"  # field 1000
@@ -117,7 +119,7 @@ def test_repair_keeps_the_promises(rule, place, tmp_path):
     assert_valid(output)
     repaired = onnx.load(output)
     assert untouched(repaired) == untouched(model)
-    if not any(finding.rule == "constant-if" for finding in result.findings):
+    if REPLACE_NODES.isdisjoint(finding.rule for finding in result.findings):
         for mark in (b"keep this", UNKNOWN_FIELD):
             assert output.read_bytes().count(mark) == source.read_bytes().count(mark)
 

@@ -24,7 +24,7 @@ def keywords(text):
         if key in ("dim", "input_shape"):
             name, _, value = next(words).rpartition("=")
             options.setdefault(f"{key}s", {})[name] = value if key == "dim" else value.split(",")
-        elif key in ("target", "split", "opset"):
+        elif key in ("target", "split", "opset", "lower"):
             options[key] = int(next(words)) if key == "opset" else next(words)
         else:
             options[key] = True

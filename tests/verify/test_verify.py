@@ -12,7 +12,7 @@ from judges import build, data
 
 import onnxfix
 from onnxfix import options
-from onnxfix.fixers import dims
+from onnxfix.fixers.annotations import dims
 from onnxfix.rewrites.chunks import Split
 from onnxfix.verify import child
 

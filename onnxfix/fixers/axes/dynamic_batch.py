@@ -10,18 +10,17 @@ from onnxfix.findings import shape_text
 from onnxfix.fixers.axes.follow import Follower
 from onnxfix.fixers.axes.place import LostError
 from onnxfix.fixers.axes.rewrite import Batch, Rewrite
-from onnxfix.fixers.dims import unused_dim_names
-from onnxfix.fixers.input_shapes import change_dims, redeclare
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.graph.dims import change_dims, unused_dim_names
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node
-from onnxfix.graph.patch import New, vector
 from onnxfix.graph.types import Declared, declared
 from onnxfix.shapes.symbols import name_of, named
 
 _USUAL_NAMES = ("batch", "batch_size", "N", "B", "n", "b")
 
 
-@rule("dynamic-batch", "note", "facts", repeats=True, requested=True)
+@rule("dynamic-batch", "note", repeats=True, requested=True)
 def dynamic_batch(context: Context) -> Faults:
     """`--dynamic-batch` frees axis 0 of the inputs and follows it through the graph.
 
@@ -76,7 +75,7 @@ def _free_inputs(context: Context) -> Faults:
     inputs, axes = context.inputs, context.batching.inputs
     current = [(inputs[name].dims or ())[axis] for name, axis in axes.items()]
     names = list(dict.fromkeys(dim for dim in current if isinstance(dim, str)))
-    batch = names[0] if names else unused_dim_names(context).fresh("batch")
+    batch = names[0] if names else unused_dim_names(context.index).fresh("batch")
     for other in names[1:]:
         yield Fault(
             f"dim '{other}'",
@@ -91,7 +90,9 @@ def _free_inputs(context: Context) -> Faults:
             )
             message = f"free axis {axis}: {shape_text(old.dims)} -> {shape_text(dims)}"
             yield Fault(
-                f"input '{entry.name}'", message, partial(redeclare, entry, old._replace(dims=dims))
+                f"input '{entry.name}'",
+                message,
+                partial(Editor.declare, entry=entry, new=old._replace(dims=dims)),
             )
 
 
@@ -113,7 +114,8 @@ def _exported_batch_size(originals: dict[str, Declared], axes: dict[str, int]) -
 def _follow(context: Context) -> list[Rewrite]:
     name, axis = next(iter(context.batching.inputs.items()))
     symbol = named(str((context.inputs[name].dims or ())[axis]))
-    count = New("Gather", New("Shape", name), vector([axis]))
+    op = context.builder.at(context.index.main)
+    count = op.Gather(op.Shape(op.value(name)), [axis])
     exported = _exported_batch_size(context.original_inputs, context.batching.inputs)
     suspects = [] if exported else list(_hard_coded_reshapes(context))
     errors = []

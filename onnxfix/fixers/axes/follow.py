@@ -8,6 +8,8 @@ from onnxfix.fixers.axes.adapt import adapt
 from onnxfix.fixers.axes.place import LostError, Place, at_size, find_place, places_after_reshape
 from onnxfix.fixers.axes.rewrite import Batch, Rewrite
 from onnxfix.graph.index import Index, Node
+from onnxfix.graph.patch import MisfitError
+from onnxfix.graph.roles import SETTINGS
 from onnxfix.rewrites.moves import fits
 from onnxfix.shapes import Fact
 from onnxfix.shapes.call import replaced
@@ -92,20 +94,19 @@ class Follower:
             carriers.pop(1, None)
         try:
             place = self._adapt(rewrite, carriers, position) if carriers else None
+        except MisfitError as error:
+            raise LostError(str(error)) from error
         except MALFORMED as error:
             raise LostError("its inputs or attributes are malformed") from error
         outputs = self._step(node, rewrite.inputs)
+        sized = {at for at, setting in SETTINGS.get(node.op, {}).items() if setting.holds_sizes}
         for name, fact in zip(node.outputs, outputs + [Fact()] * len(node.outputs), strict=False):
             self.places.pop(name, None)
             found = find_place(fact.shape, self.batch.symbol) if name else None
             if name and place and not (found and found.unit == place.unit):
                 raise LostError("its result does not have one row for each row of the batch")
             is_followed = fact.value is not None and None not in fact.value and not found
-            if (
-                name
-                and not is_followed
-                and any(at not in roles.SHAPE_INPUTS.get(node.op, ()) for at in counts)
-            ):
+            if name and not is_followed and not sized.issuperset(counts):
                 raise LostError("it computes with the batch size")
             if found:
                 self.places[name] = found._replace(outer=place.outer) if place else found

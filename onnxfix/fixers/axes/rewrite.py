@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from onnxfix.fixers.axes.place import LostError, Place
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Node
-from onnxfix.graph.patch import Const, New, Operand, Patch, scalar, vector
+from onnxfix.graph.patch import Patch, Value
+from onnxfix.rewrites.builder import Builder
 from onnxfix.shapes import Fact
 from onnxfix.shapes.call import replaced
 from onnxfix.shapes.expr import LARGEST_SIZE, Dim, Expr
@@ -21,7 +22,7 @@ _COMPARED_ELEMENTS = 1 << 20
 class Batch:
     symbol: Expr
     size: int  # that the model was exported with
-    count: New  # computes [batch] in the graph
+    count: Value  # computes [batch] in the graph
 
 
 @dataclass
@@ -34,33 +35,34 @@ class Rewrite:
     patch: Patch | None = None
     reason: str = ""
 
-    def put(self, position: int, operand: Operand, fact: Fact, reason: str) -> None:
-        if isinstance(operand, New) and self.node.version < 8:
-            raise LostError("its rewrite needs a newer opset; add --opset 11")
-        self.patch = (self.patch or Patch(self.node)).set_input(position, operand)
+    @property
+    def op(self) -> Builder:
+        return self.batch.count.builder
+
+    def value(self, position: int) -> Value:
+        """An input, with the fact that it has after the rewrites above it."""
+        return Value(self.op, self.inputs[position], self.node.inputs[position])
+
+    def put(self, position: int, operand: Value, fact: Fact, reason: str) -> None:
+        self.patch = (self.patch or self.op.patch(self.node)).set_input(position, operand)
         self.inputs[position], self.reason = fact, reason
 
-    def _spread(self, values: list[int], axis: int, unit: int = 1) -> Operand:
+    def _spread(self, values: list[int], axis: int, unit: int = 1) -> Value:
         """The values, with batch x unit at one position."""
-        picks = vector(unit * (at == axis) for at in range(len(values)))
-        return New("Add", New("Mul", self.batch.count, picks), vector(replaced(values, axis, 0)))
+        return self.op.vector(*values[:axis], self.batch.count * unit, *values[axis + 1 :])
 
     def set_entries(
         self, position: int, entries: dict[int, int], axis: int | None, unit: Dim
-    ) -> Operand:
+    ) -> Value:
         """A list of sizes with some entries made numbers, and the one at `axis` batch x unit."""
         old = self.inputs[position].value or ()
         kept = [at for at in range(len(old)) if at not in entries and at != axis]
         values = [entries.get(at, old[at] if type(old[at]) is int else 0) for at in range(len(old))]
         if axis is not None and not isinstance(unit, int):
             raise LostError("it merges the batch with a dynamic axis")
-        new = vector(values) if axis is None else self._spread(values, axis, unit)  # type: ignore[arg-type]
+        new = self.op.vector(*values) if axis is None else self._spread(values, axis, unit)  # type: ignore[arg-type]
         mask = [int(at in kept and type(old[at]) is not int) for at in range(len(old))]
-        return (
-            New("Add", New("Mul", self.node.inputs[position], vector(mask)), new)
-            if any(mask)
-            else new
-        )
+        return self.value(position) * mask + new if any(mask) else new
 
     def reshape_to(self, shape: Shape, place: Place) -> None:
         """`shape` is the result with the batch in it."""
@@ -111,7 +113,7 @@ class Rewrite:
             ):
                 fact = inputs[2]._replace(value=replaced(inputs[2].value, at, LARGEST_SIZE))
                 if fact.ints:
-                    self.put(2, vector(fact.ints, fact.dtype), fact, "let it take all rows")
+                    self.put(2, self.op.proven(fact), fact, "let it take all rows")
                 return
 
     def repeat_rows(self, position: int, axis: int, place: Place) -> None:
@@ -122,12 +124,12 @@ class Rewrite:
             raise LostError(f"'{operand}' has no axis that matches the batch")
         repeats = self._spread([1] * len(shape), axis)
         if rows == 1:
-            new = New("Expand", operand, repeats)
+            new = self.op.Expand(self.value(position), repeats)
         elif self.batch.size == 1 and place.outer == 1:
-            new = New("Tile", operand, repeats)
+            new = self.op.Tile(self.value(position), repeats)
         elif isinstance(place.unit, int) and self._rows_are_equal(operand, axis):
-            row = New("Gather", operand, vector([0]), axis=axis)
-            new = New("Expand", row, self._spread([1] * len(shape), axis, place.unit))
+            row = self.op.Gather(self.value(position), [0], axis=axis)
+            new = self.op.Expand(row, self._spread([1] * len(shape), axis, place.unit))
         else:
             raise LostError(f"'{operand}' holds other values for each row")
         grown = Fact(replaced(shape, axis, place.unit * self.batch.symbol), None, fact.dtype)
@@ -149,28 +151,21 @@ class Rewrite:
 
     def offset_indices(self, place: Place) -> None:
         """Constant indices into row 0 become indices into each row."""
-        indices, name = self.inputs[1], self.node.inputs[1]
+        op, indices, given = self.op, self.inputs[1], self.value(1)
         shape = indices.shape or ()
         by_rows = self.node.op != "Gather"
         if self.batch.size != 1 or place.outer != 1 or not isinstance(place.unit, int):
             raise LostError("it picks rows of the batch")
-        if (
-            len(shape) <= by_rows
-            or shape[0] != 1
-            or indices.dtype != INT64
-            or self.node.version < 11
-        ):
+        if len(shape) <= by_rows or shape[0] != 1 or indices.dtype != INT64:
             raise LostError("it picks rows of the batch")
-        count = New("Reshape", self.batch.count, vector([]))
-        starts = New("Range", scalar(0), New("Mul", count, scalar(place.unit)), scalar(place.unit))
-        starts = New("Reshape", starts, vector([-1] + [1] * (len(shape) - 1)))
-        inside: Operand = New("Mod", name, scalar(place.unit))
+        starts = op.Range(0, op.Reshape(self.batch.count, []) * place.unit, place.unit)
+        starts = op.Reshape(starts, [-1] + [1] * (len(shape) - 1))
+        inside = op.Mod(given, place.unit)
         if by_rows:
             depth = shape[-1]
             if not isinstance(depth, int):
                 raise LostError("its indices have no fixed depth")
-            first = Const((1,) + (0,) * (depth - 1), (depth,))
-            inside = New("Add", name, New("Mul", New("Sub", inside, name), first))
-            starts = New("Mul", starts, first)
+            first = [1] + [0] * (depth - 1)
+            inside, starts = given + (inside - given) * first, starts * first
         fact = Fact(replaced(shape, 0, self.batch.symbol), None, INT64)
-        self.put(1, New("Add", inside, starts), fact, "apply its indices to each row of the batch")
+        self.put(1, inside + starts, fact, "apply its indices to each row of the batch")

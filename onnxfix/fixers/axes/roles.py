@@ -1,7 +1,5 @@
 """Along which axes each operator treats rows independently."""
 
-from collections.abc import Container
-
 from onnxfix.graph.index import Node
 from onnxfix.shapes import Fact
 from onnxfix.shapes.ops.elementwise import BROADCASTING, REDUCTIONS, UNARY
@@ -31,14 +29,6 @@ _CONTRIB_FIRST_AXIS = set(
 _SEVERAL_INPUTS = BROADCASTS | {
     *"""Attention Concat Einsum Gather GatherElements GatherND Gemm GridSample GRU LSTM RNN
     RotaryEmbedding ScatterElements ScatterND""".split()
-}
-# The inputs that are a shape, by position. Only there may the batch size be a number in use.
-SHAPE_INPUTS: dict[str, Container[int]] = {
-    "Reshape": (1,),
-    "Expand": (1,),
-    "Tile": (1,),
-    "Resize": (3,),
-    "ConstantOfShape": (0,),
 }
 
 

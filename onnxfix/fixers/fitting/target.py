@@ -4,13 +4,12 @@ from functools import partial
 
 import onnx
 
-from onnxfix.fixers.dims import identifier, unused_dim_names
-from onnxfix.fixers.header import set_ir_version
-from onnxfix.fixers.input_shapes import change_dims
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.graph.dims import change_dims, unused_dim_names
 from onnxfix.graph.dtypes import INT64
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.ir_version import needed_ir_version
-from onnxfix.graph.patch import Patch, vector
+from onnxfix.graph.names import identifier
 from onnxfix.rewrites.chunks import Split
 from onnxfix.shapes.expr import Dim, Expr, symbols
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, named
@@ -31,10 +30,12 @@ def ir_limit(context: Context) -> Faults:
     if needed is None or needed > limit:
         yield Fault("IR version", f"{problem}, but {reason} needs a newer runtime")
     else:
-        yield Fault("IR version", f"{problem}; lower it", partial(set_ir_version, limit))
+        yield Fault(
+            "IR version", f"{problem}; lower it", partial(Editor.set_ir_version, version=limit)
+        )
 
 
-@rule("dim-name", "error", "facts", requested=True)
+@rule("dim-name", "error", requested=True)
 def dim_name(context: Context) -> Faults:
     """An input's dim has a name that the target cannot read.
 
@@ -44,7 +45,7 @@ def dim_name(context: Context) -> Faults:
     """
     if not context.target.plain_dim_names:
         return
-    names = unused_dim_names(context)
+    names = unused_dim_names(context.index)
     for name in sorted(context.input_dim_names):
         if (
             not all(identifier(part) == part or part.isdigit() for part in name.split("."))
@@ -54,7 +55,7 @@ def dim_name(context: Context) -> Faults:
             yield Fault(f"dim '{name}'", f"rename it to '{new}'", partial(change_dims, {name: new}))
 
 
-@rule("reshape-target", "warning", "facts", requested=True)
+@rule("reshape-target", "warning", requested=True)
 def reshape_target(context: Context) -> Faults:
     """The shape for a Reshape or Expand is computed in a way that the target cannot follow.
 
@@ -84,7 +85,7 @@ def reshape_target(context: Context) -> Faults:
             for axis, dim in enumerate(values)
         ]
         if target.count(-1) <= (node.op == "Reshape"):
-            patch = Patch(node).set_input(1, vector(target))
+            patch = context.builder.patch(node).set_input(1, context.builder.const(target))
             yield Fault(node, f"its computed target always means {target}; store that", patch)
 
 
@@ -111,7 +112,7 @@ def dynamic_size(context: Context) -> Faults:
             cause = "; ".join(causes) or "its rank is not proven"
             yield Fault(claim, f"{target.name} needs its size, but {cause}")
     for node in context.index.nodes("Split") if target.constant_split else ():
-        split = Split.of(Patch(node), context.facts)
+        split = Split.of(context.builder.patch(node))
         if (
             split.sizes is None
             and split.length is None

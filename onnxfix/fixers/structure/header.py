@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import partial
 
-from onnx import FunctionProto, ModelProto, helper
+from onnx import helper
 
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor, remove
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope, plain_domain
 from onnxfix.graph.ir_version import needed_ir_version
-from onnxfix.graph.patch import Patch
+from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import NEWEST
 from onnxfix.rewrites.meanings import AMBIGUOUS, COVERED, MEANINGS
-from onnxfix.rewrites.moves import fits, wrong_type
+from onnxfix.rewrites.moves import fits, require_allowed_types
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 # Domains that have only ever had version 1.
@@ -31,22 +31,8 @@ _LOADABLE = dict.fromkeys(_SINGLE_VERSION, 1) | dict(
 )
 
 
-def importer(root: Scope) -> ModelProto | FunctionProto:
-    return root.proto if isinstance(root.proto, FunctionProto) else root.index.model
-
-
 def _label(domain: str, root: Scope) -> str:
     return f"import of '{domain or 'ai.onnx'}'{root.where}"
-
-
-def set_import(root: Scope, domain: str, version: int, editor: Editor) -> None:
-    imports = importer(root).opset_import
-    kept = next((entry for entry in imports if plain_domain(entry.domain) == domain), None)
-    if kept is None:
-        imports.add(domain=domain, version=version)
-        return
-    kept.version = version
-    remove(imports, lambda entry: plain_domain(entry.domain) == domain and entry is not kept)
 
 
 def _users(root: Scope) -> dict[str, list[Node]]:
@@ -57,7 +43,7 @@ def _users(root: Scope) -> dict[str, list[Node]]:
     return users
 
 
-@rule("opset-import", "error", "index", repeats=True)
+@rule("opset-import", "error", repeats=True)
 def opset_import(context: Context) -> Faults:
     """A domain in use is not imported, or a domain is imported twice.
 
@@ -67,9 +53,9 @@ def opset_import(context: Context) -> Faults:
     spelled as the empty one, which the checker wants.
     """
     index = context.index
-    for root in (index.main, *index.functions.values()):
+    for root in index.roots:
         users, listed = _users(root), defaultdict(list)
-        for entry in importer(root).opset_import:
+        for entry in root.importer.opset_import:
             listed[plain_domain(entry.domain)].append(entry.version)
         for domain in sorted({*users, *listed} or {""}):
             versions = [version for version in listed[domain] if version > 0]
@@ -81,7 +67,7 @@ def opset_import(context: Context) -> Faults:
             yield Fault(
                 _label(domain, root),
                 f"{problem}{doubt}; import version {version}",
-                partial(set_import, root, domain, version),
+                partial(Editor.set_import, root=root, domain=domain, version=version),
                 severity="warning" if len(set(versions)) == 1 else None,
                 unsafe=not proven,
             )
@@ -93,7 +79,7 @@ def opset_import(context: Context) -> Faults:
 
 
 def _unspell(node: Node, editor: Editor) -> None:
-    node.proto.ClearField("domain")
+    editor.open(node.proto).ClearField("domain")
 
 
 def _settle(
@@ -101,7 +87,7 @@ def _settle(
 ) -> tuple[int, bool]:
     """A version for the domain, and whether it follows from the model."""
     index = context.index
-    roots = (index.main, *index.functions.values())
+    roots = index.roots
     stated = listed or [root.opsets[domain] for root in roots if root.opsets.get(domain, 0) > 0]
     if len(set(stated)) == 1:
         return stated[0], True
@@ -111,13 +97,7 @@ def _settle(
         return (stated or [1])[-1], not nodes
     candidates = stated or range(1 if domain else COVERED[0], NEWEST[domain] + 1)
     standard = [node for node in nodes if not index.callee(node)]
-    fitting = [
-        version
-        for version in candidates
-        if all(
-            fits(n, version) and not wrong_type(Patch(n, version), context.facts) for n in standard
-        )
-    ]
+    fitting = [v for v in candidates if all(_is_legal(context, node, v) for node in standard)]
     if not fitting:
         return (stated or [_LOADABLE[domain]])[-1], False
     if not stated:  # the newest of its time, so that whatever reads this IR version loads it
@@ -134,14 +114,26 @@ def _settle(
     return fitting[-1], not unsettled
 
 
-@rule("unused-import", "warning", "index")
+def _is_legal(context: Context, node: Node, version: int) -> bool:
+    if not fits(node, version):
+        return False
+    patch = context.builder.patch(node)
+    patch.version = version
+    try:
+        require_allowed_types(patch)
+    except MisfitError:
+        return False
+    return True
+
+
+@rule("unused-import", "warning")
 def unused_import(context: Context) -> Faults:
     """An import that no node uses is too new to load.
 
     onnxruntime checks every import against its limits, used or not. The import is dropped.
     """
     index, limit = context.index, _LOADABLE | context.target.opsets
-    for root in (index.main, *index.functions.values()):
+    for root in index.roots:
         for domain, version in root.opsets.items():
             if version <= limit.get(domain, version) or len(root.opsets) == 1:
                 continue
@@ -149,19 +141,11 @@ def unused_import(context: Context) -> Faults:
                 yield Fault(
                     _label(domain, root),
                     f"version {version} is too new to load, and no node uses it; drop it",
-                    partial(_drop_import, root, domain),
+                    partial(Editor.set_import, root=root, domain=domain, version=None),
                 )
 
 
-def _drop_import(root: Scope, domain: str, editor: Editor) -> None:
-    remove(importer(root).opset_import, lambda entry: plain_domain(entry.domain) == domain)
-
-
-def set_ir_version(version: int, editor: Editor) -> None:
-    editor.index.model.ir_version = version
-
-
-@rule("ir-version", "error", "facts")
+@rule("ir-version", "error")
 def ir_version(context: Context) -> Faults:
     """The IR version is missing, or too low for what the model holds.
 
@@ -173,4 +157,4 @@ def ir_version(context: Context) -> Faults:
     if needed is not None and stated < needed:
         needed = max(needed, 4) if stated <= 0 else needed
         message = f"it is {stated}, but {reason} needs {needed}; raise it"
-        yield Fault("IR version", message, partial(set_ir_version, needed))
+        yield Fault("IR version", message, partial(Editor.set_ir_version, version=needed))

@@ -1,28 +1,26 @@
 """Split."""
 
-from functools import partial
+from itertools import compress
 
 from onnxfix.findings import Severity
-from onnxfix.fixers.nodes import way_out
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor
-from onnxfix.graph.patch import Patch
+from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.graph.schemas import is_known_opset
 from onnxfix.rewrites.chunks import Split
 from onnxfix.rewrites.forms import conform
-from onnxfix.rewrites.moves import MisfitError, fits
+from onnxfix.rewrites.moves import fits, way_out
+from onnxfix.shapes import UNKNOWN
 
 
 def _legal_splits(context: Context) -> list[Split]:
-    faulty = {finding.location for finding in context.remaining_errors()}
     return [
-        Split.of(Patch(node), context.facts)
+        Split.of(context.builder.patch(node))
         for node in context.index.nodes("Split")
-        if node.outputs and fits(node, node.version) and not (faulty and str(node) in faulty)
+        if node.outputs and fits(node, node.version) and not context.has_error(node)
     ]
 
 
-@rule("split-form", "error", "facts", repeats=True)
+@rule("split-form", "error", repeats=True)
 def split_form(context: Context) -> Faults:
     """A Split has a form that its opset does not allow.
 
@@ -34,28 +32,27 @@ def split_form(context: Context) -> Faults:
     for node in context.index.nodes("Split"):
         if not is_known_opset("", node.version) or node.version < 2:
             continue
-        patch = Patch(node)
+        patch = context.builder.patch(node)
         try:
-            steps = conform(patch, context.facts)
+            steps = conform(patch)
         except MisfitError as error:
             if any(c.node is node and not c.reachable for c in context.facts.conflicts):
                 continue  # in a branch that is never taken, lengths mean nothing
             advice = "" if fits(node, node.version) else way_out(node)
             yield Fault(
-                node, f"{error}{advice}", details=Split.of(Patch(node), context.facts).details()
+                node, f"{error}{advice}", details=Split.of(context.builder.patch(node)).details()
             )
             continue
-        if "" in patch.outputs:
+        if None in patch.outputs:
+            patch.outputs = [
+                value or Value(patch.builder, UNKNOWN, source=patch, hint="split_unused")
+                for value in patch.outputs
+            ]
             steps.append("name the blank output")
         if steps:
             message = f"for opset {node.version}, {', '.join(steps)}"
-            details = Split.of(patch, context.facts).details()
-            yield Fault(node, message, partial(_apply_with_names, patch), details=details)
-
-
-def _apply_with_names(patch: Patch, editor: Editor) -> None:
-    patch.outputs = [name or editor.names.fresh("split_unused") for name in patch.outputs]
-    editor.apply(patch)
+            details = Split.of(patch).details()
+            yield Fault(node, message, patch, details=details)
 
 
 @rule("split-style", "warning")
@@ -83,7 +80,7 @@ def split_style(context: Context) -> Faults:
 
 
 def _to_sizes(split: Split, computes: bool) -> Fault | None:
-    patch, node = split.patch, split.patch.node
+    patch, node = split.patch, split.node
     if split.has_sizes:
         if (
             split.sizes is None
@@ -112,7 +109,7 @@ def _to_sizes(split: Split, computes: bool) -> Fault | None:
 
 
 def _to_num_outputs(split: Split) -> Fault | None:
-    node, sizes = split.patch.node, split.sizes
+    node, sizes = split.node, split.sizes
     if "num_outputs" in node.attributes:
         return None
     if node.version < 18:
@@ -145,7 +142,7 @@ def empty_chunk(context: Context) -> Faults:
     if not strict and context.options.split in ("auto", "sizes"):
         return
     for split in _legal_splits(context):
-        sizes, patch, node = split.details().get("sizes", ()), split.patch, split.patch.node
+        sizes, patch, node = split.details().get("sizes", ()), split.patch, split.node
         if 0 not in sizes or (split.has_sizes and not strict):
             continue
         if not strict:
@@ -153,15 +150,15 @@ def empty_chunk(context: Context) -> Faults:
                 node, f"{split.where} gives {sizes}, which needs explicit sizes; use --split auto"
             )
             continue
-        uses = context.index.uses
-        pairs = list(zip(node.outputs, sizes, strict=False))
-        if read := [name for name, size in pairs if not size and uses[node.scope, name]]:
+        if read := [
+            node.outputs[at] for at, size in enumerate(sizes) if not size and patch.needs(at)
+        ]:
             message = (
                 f"the sizes are {sizes}, and the empty '{read[0]}' is in use; remove its readers"
             )
             yield Fault(node, message, severity="error")
         elif any(sizes):
-            patch.outputs = [name for name, size in pairs if size]
+            patch.outputs = list(compress(patch.outputs, sizes))
             split.set_sizes([size for size in sizes if size])
             yield Fault(
                 node, f"drop the empty chunk of {sizes}, which nothing reads", patch, "error"

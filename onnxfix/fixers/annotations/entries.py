@@ -6,25 +6,19 @@ from collections import defaultdict
 from functools import partial
 
 from onnxfix.findings import count_text
+from onnxfix.fixers.annotations.repairs import redeclare
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor
+from onnxfix.fixers.ties import disputed
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Scope
-from onnxfix.graph.types import Declared, DeclaredDim, type_proto
+from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes import Fact
 from onnxfix.shapes.claims import Claim, plain, plain_type
 from onnxfix.shapes.expr import Dim, Expr
 from onnxfix.shapes.symbols import formula
 
 
-def set_claim(claim: Claim, new: Declared, editor: Editor) -> None:
-    claim.set(new)
-
-
-def add_entry(scope: Scope, name: str, new: Declared, editor: Editor) -> None:
-    scope.proto.value_info.add(name=name, type=type_proto(new))
-
-
-@rule("duplicate-annotation", "note", "claims")
+@rule("duplicate-annotation", "note")
 def duplicate_annotation(context: Context) -> Faults:
     """A value has several entries, or an entry has no value.
 
@@ -50,7 +44,7 @@ def duplicate_annotation(context: Context) -> Faults:
 
 def _merge(kept: Claim | None, extra: list[Claim], editor: Editor) -> None:
     for claim in extra:
-        editor.drop_entry(claim.scope, claim.entry)
+        editor.drop(claim.scope, "value_info", claim.entry)
     if kept is None:
         return
     kinds = [claim.declared for claim in (kept, *extra) if claim.declared.dtype] or [kept.declared]
@@ -61,7 +55,7 @@ def _merge(kept: Claim | None, extra: list[Claim], editor: Editor) -> None:
     elif kept.role != "value_info":
         dims = kinds[0].dims
     if (merged := kinds[0]._replace(dims=dims)) != kept.declared and merged.has_facts:
-        kept.set(merged)
+        editor.declare(kept.entry, merged)
     for claim in extra:
         if claim.entry.doc_string and not kept.entry.doc_string:
             kept.entry.doc_string = claim.entry.doc_string
@@ -100,13 +94,13 @@ def missing_shape(context: Context) -> Faults:
         if new.dims is None and not new.wrap and not proven.wrap:
             new = new._replace(dims=proven.dims)
         if new != old:
-            yield Fault(claim, f"declare it as {new}", partial(set_claim, claim, new))
+            yield Fault(claim, f"declare it as {new}", redeclare(claim, new))
         if new.dims is None and not new.wrap:
             message = "it has no shape and its rank is not proven; only onnx's checker minds"
             yield Fault(claim, message, severity="warning")
 
 
-@rule("annotate", "note", "claims", requested=True)
+@rule("annotate", "note", requested=True)
 def annotate(context: Context) -> Faults:
     """`--annotate` writes every inferred type and shape.
 
@@ -122,7 +116,7 @@ def annotate(context: Context) -> Faults:
     for claim in context.claims:
         claimed.add((claim.scope, claim.name))
         if (
-            claim.name not in context.disputed
+            claim.name not in context.derived(disputed)
             and (new := speller.completed(claim)) != claim.declared
         ):
             updates[claim.scope].append((claim, new))
@@ -147,9 +141,9 @@ def _write(
     editor: Editor,
 ) -> None:
     for claim, new in updates:
-        claim.set(new)
+        editor.declare(claim.entry, new)
     for name, new in added:
-        add_entry(scope, name, new, editor)
+        editor.add_entry(scope, name, new)
 
 
 class _Speller:

@@ -1,15 +1,21 @@
-"""Casts that a conversion to float16 left behind."""
+"""Values that must share an element type, and the Casts that break such ties."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
-from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.dtypes import FLOATS, dtype_text
+from onnxfix.fixers.context import Context
+from onnxfix.graph.dtypes import FLOATS
 from onnxfix.graph.index import Node, Scope
-from onnxfix.graph.patch import Patch
 
 Value = tuple[Scope | None, str]
+
+
+class StrayCast(NamedTuple):
+    node: Node
+    dtype: int  # that all else which meets its result has
+    tied: list[Value]
 
 
 def _ties(context: Context) -> tuple[dict[Value, list[Value]], set[Value]]:
@@ -29,7 +35,8 @@ def _ties(context: Context) -> tuple[dict[Value, list[Value]], set[Value]]:
                 if anchor != value:
                     ties[anchor].append(value)
                     ties[value].append(anchor)
-                    inheriting.update([value] * (names is node.outputs))
+                    if names is node.outputs:
+                        inheriting.add(value)
     return ties, inheriting
 
 
@@ -38,18 +45,12 @@ def _cast_of(value: Value) -> Node | None:
     return node if node and node.op == "Cast" and node.get("to") else None
 
 
-@rule("float16-cast", "error", "facts")
-def float16_cast(context: Context) -> Faults:
-    """A Cast gives one float type where its readers demand another.
-
-    Converters to float16 change the weights and annotations and can miss a Cast. `--unsafe-fixes`
-    changes the Cast, if all else that meets its result, however far downstream, has one other
-    float type.
-    """
+def stray_casts(context: Context) -> list[StrayCast]:
     if not context.facts.mixed_types:
-        return
+        return []
     ties, inheriting = _ties(context)
     seen: set[Value] = set()
+    found = []
     for start in context.index.nodes("Cast"):
         group: list[Value] = [(start.scope, name) for name in start.outputs]
         if not seen.isdisjoint(group):
@@ -59,23 +60,16 @@ def float16_cast(context: Context) -> Faults:
             group += [tied for tied in dict.fromkeys(ties[value]) if tied not in seen]
             seen.update(ties[value])
         sources = [value for value in group if value not in inheriting]
-        casts = list(filter(None, map(_cast_of, sources)))
+        casts = filter(None, map(_cast_of, sources))
         demanded = {
             context.facts.get(s, name).dtype for s, name in sources if s and not _cast_of((s, name))
-        }
-        if len(demanded := demanded - {0}) != 1 or not demanded <= FLOATS:
-            continue
-        (dtype,) = demanded
-        for cast in casts:
-            if cast.get("to") in FLOATS - demanded:
-                if not context.options.unsafe_fixes:
-                    context.disputed.update(name for _, name in group)
-                patch = Patch(cast)
-                patch.attributes["to"] = dtype
-                old, new = dtype_text(cast.get("to")), dtype_text(dtype)
-                yield Fault(
-                    cast,
-                    f"it gives {old} where its readers need {new}; cast to {new}",
-                    patch,
-                    unsafe=True,
-                )
+        } - {0}
+        if len(demanded) == 1 and demanded <= FLOATS:
+            stray = [cast for cast in casts if cast.get("to") in FLOATS - demanded]
+            found += [StrayCast(cast, min(demanded), group) for cast in stray]
+    return found
+
+
+def disputed(context: Context) -> set[str]:
+    """Values whose declared type may be the intended one."""
+    return {name for cast in context.derived(stray_casts) for _, name in cast.tied}

@@ -5,23 +5,15 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+from onnxfix.findings import names_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node
-from onnxfix.graph.patch import Const, New, Operand, Patch, vector
+from onnxfix.graph.patch import Value
+from onnxfix.graph.roles import SETTINGS
 from onnxfix.graph.schemas import Schema
 from onnxfix.shapes import Fact, Facts
-from onnxfix.shapes.ops.elementwise import REDUCTIONS
 from onnxfix.shapes.values import is_small
-
-# The rank that an input must have, where the checker or onnxruntime insists.
-_RANKS = {
-    "Range": {0: 0, 1: 0, 2: 0},
-    "Slice": {1: 1, 2: 1, 3: 1, 4: 1},
-    "ConstantOfShape": {0: 1},
-    **{key: {1: 1} for key in ("Reshape", "Expand", "Tile", "TopK", "Split", "Squeeze")},
-    **{op: {1: 1} for op in REDUCTIONS.split()},
-}
 
 
 def _constant(node: Node, position: int, facts: Facts) -> Fact | None:
@@ -41,7 +33,7 @@ def _index_positions(schema: Schema) -> list[int]:
     ]
 
 
-@rule("index-type", "error", "facts", repeats=True)
+@rule("index-type", "error", repeats=True)
 def index_type(context: Context) -> Faults:
     """An index, a size or an integer constant has the wrong type.
 
@@ -57,11 +49,12 @@ def index_type(context: Context) -> Faults:
             continue
         patch, steps = None, []
         for position, wanted in _wanted_types(node, schema, facts, node in mixed).items():
-            if operand := _converted(node, position, wanted, facts):
-                patch = (patch or Patch(node)).set_input(position, operand)
+            patch = patch or context.builder.patch(node)
+            if value := _converted(patch.required(position), wanted):
+                patch.set_input(position, value)
                 old = dtype_text(facts.input(node, position).dtype)
                 steps.append(f"'{node.inputs[position]}' from {old} to {dtype_text(wanted)}")
-        if patch:
+        if steps:
             yield Fault(node, f"convert {', '.join(steps)}", patch)
 
 
@@ -91,19 +84,18 @@ def _wanted_types(node: Node, schema: Schema, facts: Facts, mixed: bool) -> dict
     return wanted
 
 
-def _converted(node: Node, position: int, dtype: int, facts: Facts) -> Operand | None:
+def _converted(value: Value, dtype: int) -> Value | None:
     low, high = INTEGERS.get(dtype, (-(2**24), 2**24))
-    if constant := _constant(node, position, facts):
-        values = constant.value or ()
-        if all(item is not None and low <= item <= high and item == int(item) for item in values):
-            return Const(tuple(map(int, values)), constant.shape, dtype)  # type: ignore[arg-type]
+    if value.is_constant and value.numbers is not None:
+        if all(low <= item <= high and item == int(item) for item in value.numbers):
+            return value.builder.proven(value.fact._replace(dtype=dtype))
         return None
-    source = INTEGERS.get(facts.input(node, position).dtype)
+    source = INTEGERS.get(value.fact.dtype)
     widens = source is not None and dtype in INTEGERS and low <= source[0] and source[1] <= high
-    return New("Cast", node.inputs[position], to=dtype) if widens else None
+    return value.builder.cast(value, dtype) if widens else None
 
 
-@rule("index-rank", "error", "facts", repeats=True)
+@rule("index-rank", "error", repeats=True)
 def index_rank(context: Context) -> Faults:
     """An input has the right values in the wrong rank.
 
@@ -114,24 +106,26 @@ def index_rank(context: Context) -> Faults:
     facts = context.facts
     for node in context.index.nodes("STFT"):
         if len(facts.input(node).shape or ()) == 2 and node.version >= 17:
-            patch = Patch(node).set_input(0, New("Unsqueeze", node.inputs[0], vector([2])))
+            patch = context.builder.patch(node)
+            patch.set_input(0, patch.builder.Unsqueeze(patch.required(), [2]))
             yield Fault(node, f"its signal {facts.input(node)} lacks the last axis; add it", patch)
-    for node in context.index.nodes(*_RANKS):
-        patch, steps = Patch(node), []
-        for position, rank in _RANKS[node.op].items():
-            name, old = node.input(position), facts.input(node, position).shape
-            long = [dim for dim in old or () if dim != 1]
-            if old is None or len(old) == rank or len(long) > rank or not is_small(long):
-                continue
-            shape: Any = tuple(long or [1] * rank)
-            constant = _constant(node, position, facts)
-            operand = (
-                Const(constant.value or (), shape, constant.dtype)
-                if constant
-                else New("Reshape", name, vector(shape))
-            )
-            patch.set_input(position, operand)
-            steps.append(f"'{name}'")
-        if steps:
-            rank_text = "a scalar" if node.op == "Range" else "a list"
-            yield Fault(node, f"make {rank_text} of {', '.join(steps)}", patch)
+    for node in context.index.nodes(*SETTINGS):
+        shapes = {
+            position: shape
+            for position, setting in SETTINGS[node.op].items()
+            if (shape := _in_rank(facts.input(node, position), setting.rank)) is not None
+        }
+        if shapes:
+            patch = context.builder.patch(node)
+            for position, shape in shapes.items():
+                patch.set_input(position, patch.builder.Reshape(patch.required(position), shape))
+            kind = "a scalar" if node.op == "Range" else "a list"
+            yield Fault(node, f"make {kind} of {names_text(map(node.input, shapes))}", patch)
+
+
+def _in_rank(fact: Fact, rank: int | None) -> list[Any] | None:
+    """The shape that gives a value of another rank this one, if only axes of length 1 differ."""
+    if rank is None or fact.shape is None or len(fact.shape) == rank:
+        return None
+    long = [dim for dim in fact.shape if dim != 1]
+    return (long or [1] * rank) if len(long) <= rank and is_small(long) else None

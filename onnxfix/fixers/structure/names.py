@@ -1,12 +1,14 @@
 """Names and order."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 from onnxfix.findings import count_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor, Names, arrange, rename
+from onnxfix.graph.editor import Editor
+from onnxfix.graph.fields import arrange
 from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.names import Names
 from onnxfix.graph.order import sorted_nodes
 
 
@@ -27,7 +29,7 @@ def invalid_text(context: Context) -> Faults:
         )
 
 
-@rule("shadowed-name", "error", "index", repeats=True)
+@rule("shadowed-name", "error", repeats=True)
 def shadowed_name(context: Context) -> Faults:
     """A subgraph defines a value under a name that an enclosing graph uses.
 
@@ -38,12 +40,13 @@ def shadowed_name(context: Context) -> Faults:
     for scope in sorted(context.index.scopes[1:], key=lambda scope: -scope.depth):
         if found_at not in (None, scope.depth):
             return  # the next round sees the outer graphs with the inner names settled
+        counts = _definitions(scope)
         for name in sorted(name for name in scope.defined if _shadows(scope, name)):
             found_at = scope.depth
             yield Fault(
                 f"'{name}'{scope.where}",
                 "an enclosing graph has a value of this name; rename the inner one",
-                partial(_rename_inner, scope, name),
+                partial(Editor.rename, scope=scope, name=name, definitions=counts[name]),
                 severity=None if name in scope.producers else "warning",
             )
 
@@ -57,13 +60,12 @@ def _shadows(scope: Scope, name: str) -> bool:
     return False
 
 
-def _rename_inner(scope: Scope, name: str, editor: Editor) -> None:
-    producer = scope.producers.get(name)
-    first_reader = scope.nodes.index(producer) + 1 if producer else 0
-    rename(scope, {name: editor.names.fresh(name)}, first_reader)
+def _definitions(scope: Scope) -> Counter[str]:
+    given = scope.input_names.union(scope.initializers, scope.sparse)
+    return Counter([*given, *(name for node in scope.nodes for name in node.outputs)])
 
 
-@rule("duplicate-value", "error", "index")
+@rule("duplicate-value", "error")
 def duplicate_value(context: Context) -> Faults:
     """Several nodes of one graph produce the same name.
 
@@ -71,41 +73,39 @@ def duplicate_value(context: Context) -> Faults:
     reader gets the latest definition above it, and the last definition keeps the name.
     """
     for scope in context.index.scopes:
-        for name in sorted(scope.ambiguous.intersection(scope.producers)):
-            producers = [node for node in scope.nodes if name in node.outputs]
+        for name, producers in sorted(_rivals(scope).items()):
+            number = partial(Editor.rename, scope=scope, name=name, definitions=len(producers) - 1)
             given = name in scope.input_names or name in scope.initializers or name in scope.sparse
             simple = all(node.outputs.count(name) == 1 for node in producers) and not given
-            what = " and ".join(
-                ["the graph's input or initializer"] * given + [n.label for n in producers[:3]]
-            )
+            sources = ["the graph's input or initializer"] if given else []
+            what = " and ".join(sources + [node.label for node in producers[:3]])
             yield Fault(
                 f"'{name}'{scope.where}",
                 f"it is defined more than once, by {what}; number the definitions",
-                partial(_number_definitions, scope, name, producers) if simple else None,
+                number if simple else None,
                 unsafe=True,
             )
 
 
-def _number_definitions(scope: Scope, name: str, producers: list[Node], editor: Editor) -> None:
-    current = name
-    for node in scope.nodes:
-        node.proto.input[:] = [current if read == name else read for read in node.proto.input]
-        for body in node.bodies:
-            rename(body, {name: current})
-        if node in producers:
-            current = name if node is producers[-1] else editor.names.fresh(name)
-            node.proto.output[node.outputs.index(name)] = current
+def _rivals(scope: Scope) -> dict[str, list[Node]]:
+    """The producers of each name that is defined more than once."""
+    producers = defaultdict(list)
+    if scope.ambiguous:
+        for node in scope.nodes:
+            for name in scope.ambiguous.intersection(node.outputs):
+                producers[name].append(node)
+    return producers
 
 
-@rule("outer-value-output", "error", "index")
+@rule("outer-value-output", "error")
 def outer_value_output(context: Context) -> Faults:
     """A subgraph returns a value of an enclosing graph directly.
 
     The checker and onnxruntime want a node in between, so an Identity is added.
     """
     for scope in context.index.scopes:
-        for position, name in enumerate(scope.outputs if scope.parent else ()):
-            if name and name not in scope.defined:
+        for position, name in enumerate(scope.outputs):
+            if scope.parent and name and name not in scope.defined:
                 yield Fault(
                     f"output '{name}'{scope.where}",
                     "it belongs to an enclosing graph; pass it through an Identity",
@@ -114,14 +114,14 @@ def outer_value_output(context: Context) -> Faults:
 
 
 def _add_identity(scope: Scope, position: int, editor: Editor) -> None:
-    assert scope.graph is not None
-    output = scope.graph.output[position]
+    graph = editor.open(scope.graph)
+    output = graph.output[position]
     copy = editor.names.fresh(f"{output.name}_identity")
-    scope.graph.node.add(op_type="Identity", input=[output.name], output=[copy])
+    graph.node.add(op_type="Identity", input=[output.name], output=[copy])
     output.name = copy
 
 
-@rule("node-order", "error", "index")
+@rule("node-order", "error")
 def node_order(context: Context) -> Faults:
     """A node stands before one whose output it reads.
 
@@ -139,7 +139,7 @@ def node_order(context: Context) -> Faults:
 
 
 def _reorder(scope: Scope, nodes: list[Node], editor: Editor) -> None:
-    arrange(scope.proto.node, [node.proto for node in nodes])
+    arrange(editor.open(scope.proto).node, [node.proto for node in nodes])
 
 
 @rule("graph-name", "error")
@@ -154,12 +154,8 @@ def graph_name(context: Context) -> Faults:
             yield Fault(
                 scope.label,
                 f"it has no name; call it '{name}'",
-                partial(_name, scope, name),
+                partial(Editor.set_label, bearer=scope, name=name),
             )
-
-
-def _name(named: Scope | Node, name: str, editor: Editor) -> None:
-    named.proto.name = name
 
 
 @rule("node-name", "error")
@@ -181,5 +177,5 @@ def node_name(context: Context) -> Faults:
                 message = (
                     f"{count_text(counts[name], 'node')} have this name; call this one '{new}'"
                 )
-                yield Fault(str(node), message, partial(_name, node, new))
+                yield Fault(node, message, partial(Editor.set_label, bearer=node, name=new))
             seen.add(name)

@@ -1,21 +1,13 @@
 """Nodes that do not match the opset which the model declares."""
 
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.index import Node
-from onnxfix.graph.patch import Patch
+from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import NEWEST, history, is_known_opset
 from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform
-from onnxfix.rewrites.moves import MisfitError, fits
+from onnxfix.rewrites.moves import fits, way_out
 
 
-def way_out(node: Node) -> str:
-    """The option that makes a node legal as it stands, if there is one."""
-    later = range(max(node.version + 1, 11), NEWEST[""] + 1) if not node.domain else ()
-    version = next((version for version in later if fits(node, version)), None)
-    return f"; convert the model with --opset {version}" if version else ""
-
-
-@rule("node-form", "error", "facts")
+@rule("node-form", "error")
 def node_form(context: Context) -> Faults:
     """A node has the form of another opset than the model declares.
 
@@ -39,9 +31,9 @@ def node_form(context: Context) -> Faults:
             continue
         if not history(node.domain, node.proto.op_type) or context.index.callee(node):
             continue
-        patch = Patch(node)
+        patch = context.builder.patch(node)
         try:
-            steps = conform(patch, context.facts)
+            steps = conform(patch)
             if any(
                 attribute != node.attributes[attribute.name] for attribute in node.proto.attribute
             ):
@@ -49,5 +41,7 @@ def node_form(context: Context) -> Faults:
         except MisfitError as error:
             yield Fault(node, f"in opset {version}, {error}{way_out(node)}")
             continue
-        if steps := steps + ["drop a repeated attribute"] * repeated:
+        if repeated:
+            steps.append("drop a repeated attribute")
+        if steps:
             yield Fault(node, f"for opset {version}, {', '.join(steps)}", patch)

@@ -1,11 +1,22 @@
-"""What no repair has cured."""
+"""Damage, contradictions and the last word of onnx's checker."""
 
 import onnx
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Severity
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.fixers.ties import disputed
 from onnxfix.graph.dtypes import dtype_text
+
+
+@rule("tensor-data", "error", requested=True)
+def tensor_data(context: Context) -> Faults:
+    """A weight holds more or fewer bytes than its shape and type need.
+
+    The model is damaged, and has to be exported again.
+    """
+    for name, flaw in context.index.weights.flaws.items():
+        yield Fault(f"tensor '{name}'", f"{flaw}; export the model again")
 
 
 @rule("contradiction", "error", requested=True)
@@ -17,21 +28,25 @@ def contradiction(context: Context) -> Faults:
     is written.
     """
     options, facts = context.options, context.facts
-    reported = {finding.location for finding in context.remaining_errors()}
+    reported = set()
     for conflict in facts.conflicts:
         location = str(conflict.node)
         if conflict.certain and (options.dims or options.input_shapes):
             raise UsageError(
                 f"the graph cannot take these shapes. At {location}, {conflict.message}"
             )
-        if conflict.reachable and location not in reported:
-            reported.add(location)
+        if conflict.reachable and not (
+            conflict.node in reported or context.has_error(conflict.node)
+        ):
+            reported.add(conflict.node)
             severity: Severity = "error" if conflict.certain or context.refusal else "warning"
-            yield Fault(location, conflict.message, severity=severity, details=conflict.details)
+            yield Fault(
+                conflict.node, conflict.message, severity=severity, details=conflict.details
+            )
     for node in dict.fromkeys(facts.mixed_types):
         if (
-            str(node) not in reported
-            and context.disputed.isdisjoint(node.inputs)
+            not (node in reported or context.has_error(node))
+            and context.derived(disputed).isdisjoint(node.inputs)
             and context.refusal
         ):
             types = [

@@ -1,11 +1,9 @@
 """Annotations that the facts refute."""
 
-from functools import partial
-
 from onnxfix.findings import Severity
-from onnxfix.fixers.annotations import set_claim
-from onnxfix.fixers.dims import dims_fault
+from onnxfix.fixers.annotations.repairs import dims_fault, redeclare
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.fixers.ties import disputed
 from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes.claims import Claim, plain, plain_type
 from onnxfix.shapes.expr import Dim
@@ -21,7 +19,7 @@ def stale_type(context: Context) -> Faults:
     """
     for claim in context.claims:
         old, fact = claim.declared, claim.fact
-        if not (old.dtype and fact.dtype) or claim.name in context.disputed:
+        if not (old.dtype and fact.dtype) or claim.name in context.derived(disputed):
             continue
         # A Loop may be started with an optional and go on with its content.
         if [w for w in old.wrap if w != "optional"] != [w for w in fact.wrap if w != "optional"]:
@@ -32,7 +30,7 @@ def stale_type(context: Context) -> Faults:
             yield Fault(
                 claim,
                 f"the graph computes another type: {old} -> {new}",
-                partial(set_claim, claim, new),
+                redeclare(claim, new),
             )
 
 
@@ -54,7 +52,7 @@ def stale_shape(context: Context) -> Faults:
             new = _without_old_sizes(claim, keeps_rank=outdated[claim.name])
             if new != claim.declared:
                 message = f"it rests on the old inputs: {claim.declared} -> {new}"
-                yield Fault(claim, message, partial(set_claim, claim, new), "note")
+                yield Fault(claim, message, redeclare(claim, new), "note")
                 continue
         if old is None or shape is None or old == shape or claim.declared.wrap != claim.fact.wrap:
             continue

@@ -6,26 +6,13 @@ from functools import partial
 from onnx import TensorProto
 
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor, remove
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Scope
+from onnxfix.graph.roles import SETTINGS
 from onnxfix.graph.tensors import is_large
 
-# The inputs, by position, whose values onnx's inference reads.
-_READ_BY_INFERENCE = {
-    **dict.fromkeys(("ConstantOfShape", "Range", "HannWindow", "HammingWindow"), range(3)),
-    **dict.fromkeys(("BlackmanWindow", "MelWeightMatrix"), range(2)),
-    **dict.fromkeys(("Slice", "Resize", "Upsample", "DFT", "Col2Im"), range(1, 5)),
-    **dict.fromkeys(("Pad", "STFT"), (1, 3)),
-    **dict.fromkeys(
-        """Reshape Expand Tile Split SplitToSequence Squeeze Unsqueeze TopK OneHot AffineGrid
-        CenterCropPad ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-        ReduceProd ReduceSum ReduceSumSquare""".split(),
-        (1,),
-    ),
-}
 
-
-@rule("duplicate-initializer", "error", "index")
+@rule("duplicate-initializer", "error")
 def duplicate_initializer(context: Context) -> Faults:
     """Several initializers have the same name.
 
@@ -47,12 +34,11 @@ def duplicate_initializer(context: Context) -> Faults:
 
 
 def _drop_copies(scope: Scope, copies: list[TensorProto], editor: Editor) -> None:
-    assert scope.graph is not None
-    unwanted = set(map(id, copies))
-    remove(scope.graph.initializer, lambda tensor: id(tensor) in unwanted)
+    for tensor in copies:
+        editor.drop(scope, "initializer", tensor)
 
 
-@rule("initializer-input", "warning", "index")
+@rule("initializer-input", "warning")
 def initializer_input(context: Context) -> Faults:
     """An initializer is also listed as an input.
 
@@ -60,15 +46,18 @@ def initializer_input(context: Context) -> Faults:
     warns. `--unsafe-fixes` takes it out of the inputs, which ends the option to override it.
     """
     main = context.index.main
-    for name in main.inputs if context.model.ir_version >= 4 else ():
-        if name in main.initializers:
+    for entry in context.model.graph.input:
+        if entry.name in main.initializers and context.model.ir_version >= 4:
             message = "it is an initializer too, so it is no constant; take it out of the inputs"
             yield Fault(
-                f"input '{name}'", message, partial(Editor.drop_input, name=name), unsafe=True
+                f"input '{entry.name}'",
+                message,
+                partial(Editor.drop, scope=main, field="input", item=entry),
+                unsafe=True,
             )
 
 
-@rule("unused-initializer", "note", "claims")
+@rule("unused-initializer", "note")
 def unused_initializer(context: Context) -> Faults:
     """Nothing reads an initializer.
 
@@ -94,8 +83,10 @@ def external_constant(context: Context) -> Faults:
     checker refuses the model. The constant moves into the model file; weights stay outside.
     """
     weights, seen = context.index.weights, set()
-    for node in context.index.nodes(*_READ_BY_INFERENCE) if weights.has_data_files else ():
-        for name in filter(None, map(node.input, _READ_BY_INFERENCE[node.op])):
+    if not weights.has_data_files:
+        return
+    for node in context.index.nodes(*SETTINGS):
+        for name in filter(None, map(node.input, SETTINGS[node.op])):
             home = node.scope.home(name)
             tensor = home and home.initializers.get(name, node.scope.constant(name))
             if (home, name) in seen or not (tensor and weights.is_outside(tensor)):
@@ -109,16 +100,6 @@ def external_constant(context: Context) -> Faults:
 
 
 def _inline(tensor: TensorProto, data: bytes, editor: Editor) -> None:
-    tensor.ClearField("external_data")
+    editor.open(tensor).ClearField("external_data")
     tensor.ClearField("data_location")
     tensor.raw_data = data
-
-
-@rule("tensor-data", "error", requested=True)
-def tensor_data(context: Context) -> Faults:
-    """A weight holds more or fewer bytes than its shape and type need.
-
-    The model is damaged, and has to be exported again.
-    """
-    for name, flaw in context.index.weights.flaws.items():
-        yield Fault(f"tensor '{name}'", f"{flaw}; export the model again")

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from functools import partial
 
-from onnxfix.fixers.annotations import add_entry, set_claim
+from onnxfix.fixers.annotations.repairs import redeclare
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Scope
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 
 
-@rule("shape-rank", "error", "claims")
+@rule("shape-rank", "error")
 def shape_rank(context: Context) -> Faults:
     """The output of Shape is not declared as int64 with rank 1.
 
@@ -34,7 +35,7 @@ def shape_rank(context: Context) -> Faults:
             yield Fault(
                 node,
                 f"declare its output as {right}",
-                partial(add_entry, scope, name, right),
+                partial(Editor.add_entry, scope=scope, name=name, new=right),
                 "note",
             )
         for claim in claims[scope, name]:
@@ -47,9 +48,7 @@ def shape_rank(context: Context) -> Faults:
                 wrong |= isinstance(length, int)
             if wrong or doubtful or not dtype or dims is None:
                 message = f"a result of Shape: {claim.declared} -> {right}"
-                yield Fault(
-                    claim, message, partial(set_claim, claim, right), None if wrong else "note"
-                )
+                yield Fault(claim, message, redeclare(claim, right), None if wrong else "note")
 
 
 @rule("any-rank-input", "warning")

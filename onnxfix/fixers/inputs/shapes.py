@@ -6,13 +6,12 @@ import re
 from functools import partial
 from numbers import Integral
 
-from onnx import ValueInfoProto
-
 from onnxfix.errors import UsageError
 from onnxfix.findings import names_text, shape_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.edits import Editor
-from onnxfix.graph.types import Declared, DeclaredDim, all_entries, declare, declared
+from onnxfix.graph.dims import change_dims, dim_names
+from onnxfix.graph.editor import Editor
+from onnxfix.graph.types import DeclaredDim, all_entries, declared
 from onnxfix.shapes import infer
 from onnxfix.shapes.symbols import is_misspelled, readable
 from onnxfix.shapes.witness import Witness
@@ -38,11 +37,7 @@ def _takes(dims: tuple[DeclaredDim, ...], shape: list[int]) -> bool:
     return len(dims) == len(shape) and all(dim == size for dim, size in pairs if type(dim) is int)
 
 
-def redeclare(entry: ValueInfoProto, new: Declared, editor: Editor) -> None:
-    declare(entry.type, new)
-
-
-@rule("input-shape", "note", "facts", requested=True)
+@rule("input-shape", "note", requested=True)
 def input_shape(context: Context) -> Faults:
     """An input is redeclared with `--input-shape`.
 
@@ -71,11 +66,11 @@ def input_shape(context: Context) -> Faults:
             yield Fault(
                 f"input '{name}'",
                 message,
-                partial(redeclare, entries[name], old._replace(dims=dims)),
+                partial(Editor.declare, entry=entries[name], new=old._replace(dims=dims)),
             )
 
 
-@rule("dim", "note", "facts", requested=True)
+@rule("dim", "note", requested=True)
 def dim(context: Context) -> Faults:
     """A dim is pinned or renamed with `--dim`.
 
@@ -85,10 +80,7 @@ def dim(context: Context) -> Faults:
     changes = {name: _checked(value, "--dim") for name, value in context.options.dims.items()}
     if not changes:
         return
-    dims = (
-        dim for _, entry in all_entries(context.index) for dim in declared(entry.type).dims or ()
-    )
-    known = {dim for dim in dims if isinstance(dim, str)}
+    known = dim_names(context.index)
     for name, value in changes.items():
         if name not in known:
             names = names_text(sorted(context.input_dim_names), 20) or "none"
@@ -124,20 +116,3 @@ def _change_dims(context: Context, changes: dict[str, int | str], editor: Editor
                 f"--dim {name}={size}: axis {axis} of '{value}' is"
                 f" {readable(proven) or 'set by the data'}; pin the dims of the inputs instead"
             )
-
-
-def change_dims(changes: dict[str, int | str], editor: Editor) -> None:
-    """Everywhere. Outside the model's inputs, a formula over a changed name is dropped."""
-
-    def changed(dim: DeclaredDim) -> DeclaredDim:
-        if not isinstance(dim, str):
-            return dim
-        outdated = dim not in given and not changes.keys().isdisjoint(re.findall(r"[\w.]+", dim))
-        return changes.get(dim, None if outdated else dim)
-
-    inputs = editor.index.model.graph.input
-    given = {dim for entry in inputs for dim in declared(entry.type).dims or ()}
-    for _, entry in all_entries(editor.index):
-        old = declared(entry.type)
-        if old.dims and (dims := tuple(map(changed, old.dims))) != old.dims:
-            declare(entry.type, old._replace(dims=dims))

@@ -1,0 +1,25 @@
+"""What the rules on annotations do to a claim."""
+
+from functools import partial
+
+from onnxfix.findings import Severity, shape_text
+from onnxfix.fixers.rule import Fault, Repair
+from onnxfix.graph.editor import Editor
+from onnxfix.graph.types import Declared, DeclaredDim
+from onnxfix.shapes.claims import Claim
+
+
+def redeclare(claim: Claim, new: Declared) -> Repair:
+    return partial(Editor.declare, entry=claim.entry, new=new)
+
+
+def dims_fault(
+    claim: Claim, dims: list[DeclaredDim], message: str, severity: Severity | None
+) -> Fault:
+    old = claim.declared
+    return Fault(
+        claim,
+        f"{message}: {shape_text(old.dims)} -> {shape_text(dims)}",
+        redeclare(claim, old._replace(dims=tuple(dims))),
+        severity,
+    )

@@ -1,0 +1,133 @@
+"""What a rule gets to look at."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from onnx import NodeProto
+
+from onnxfix.findings import Finding
+from onnxfix.graph.checker import find_refusal
+from onnxfix.graph.editor import Editor, Outdated
+from onnxfix.graph.index import Index, Node
+from onnxfix.graph.types import Declared, declared
+from onnxfix.options import Options
+from onnxfix.rewrites.builder import Builder, Objection
+from onnxfix.shapes import Facts, infer
+from onnxfix.shapes.claims import Claim, collect_claims
+
+Derived = TypeVar("Derived")
+_CACHED = {
+    "refusal": Outdated.NOTHING,
+    "claims": Outdated.CLAIMS,
+    **dict.fromkeys(("facts", "builder", "inputs", "input_dim_names", "_derived"), Outdated.FACTS),
+}
+
+
+@dataclass
+class Batching:
+    """How far `--dynamic-batch` has come, and what a verification needs to know of it."""
+
+    inputs: dict[str, int] = field(default_factory=dict)  # the batch axis of each
+    outputs: dict[str, int] = field(default_factory=dict)
+    size: int | None = None  # the only one that the original takes
+    is_followed: bool = False
+
+
+class Context:
+    """The model in its present state. What is derived from it is computed on first use."""
+
+    def __init__(self, index: Index, options: Options, invalid_text: dict[str, bytes]) -> None:
+        self.index, self.options, self.target = index, options, options.runtime
+        self.model = index.model
+        self.findings: list[Finding] = []
+        self.invalid_text = invalid_text  # spelled with escapes until the run ends
+        self.original_inputs = self.inputs
+        self.batching = Batching()
+        self.samples: list[dict[str, Any]] = []  # of --inputs
+        self._faulty: dict[int, NodeProto] = {}  # by proto, which outlives the index
+
+    @cached_property
+    def inputs(self) -> dict[str, Declared]:
+        return {entry.name: declared(entry.type) for entry in self.model.graph.input}
+
+    @cached_property
+    def input_dim_names(self) -> set[str]:
+        return {d for kind in self.inputs.values() for d in kind.dims or () if isinstance(d, str)}
+
+    @property
+    def scalars(self) -> Collection[str]:
+        """The inputs whose empty shape is taken at its word, as a static target does for all."""
+        return self.inputs if self.target.static_outputs else self.options.input_shapes
+
+    @cached_property
+    def facts(self) -> Facts:
+        return infer(self.index, scalars=self.scalars)
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return collect_claims(self.index, self.facts)
+
+    @cached_property
+    def builder(self) -> Builder:
+        """For repairs, which are exact."""
+        return Builder(self.index, self.facts)
+
+    def rewriter(
+        self, objection: Objection | None = None, opsets: Mapping[str, int] | None = None
+    ) -> Builder:
+        """A builder for what an option asks for, which need not be exact."""
+        is_unsafe = self.options.unsafe_fixes
+        return Builder(
+            self.index, self.facts, opsets, objection, "approximate" if is_unsafe else "rounding"
+        )
+
+    @cached_property
+    def _derived(self) -> dict[object, Any]:
+        return {}
+
+    def derived(self, analysis: Callable[[Context], Derived]) -> Derived:
+        """The result of an analysis that several rules need. It is kept as long as the facts."""
+        if analysis not in self._derived:
+            self._derived[analysis] = analysis(self)
+        return self._derived[analysis]  # type: ignore[no-any-return]
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why onnx's full checker refuses the model."""
+        return find_refusal(self.index.weights.weightless(self.model))
+
+    def remaining_errors(self) -> list[Finding]:
+        return [f for f in self.findings if f.severity == "error" and not f.fixed]
+
+    def has_error(self, node: Node) -> bool:
+        """Whether an earlier rule has left an error at this node."""
+        return id(node.proto) in self._faulty
+
+    def record(self, finding: Finding, location: object) -> None:
+        self.findings.append(finding)
+        if isinstance(location, Node) and finding.severity == "error" and not finding.fixed:
+            self._faulty[id(location.proto)] = location.proto
+
+    def commit(self, editor: Editor) -> None:
+        """Complete the editor's changes, and forget what they outdate."""
+        self.index, outdated = editor.commit(), editor.outdated
+        if outdated < Outdated.FACTS and editor.reformed and not self._facts_hold(editor.reformed):
+            outdated = Outdated.FACTS
+        for name, level in _CACHED.items():
+            if outdated >= level:
+                vars(self).pop(name, None)
+
+    def _facts_hold(self, nodes: list[Node]) -> bool:
+        """Whether these nodes give in their new form what they gave before."""
+        troubled = {conflict.node for conflict in self.facts.conflicts}
+        if not troubled.union(self.facts.mixed_types).isdisjoint(nodes):
+            return False
+        return all(
+            self.builder.infer(patch, [True] * len(patch.outputs))
+            == [value and value.fact for value in patch.outputs]
+            for patch in map(self.builder.patch, nodes)
+        )

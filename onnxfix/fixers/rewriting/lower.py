@@ -1,0 +1,74 @@
+"""`--lower`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from onnxfix.errors import UsageError
+from onnxfix.findings import count_text
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.graph.index import Index, Node
+from onnxfix.graph.patch import Patch
+from onnxfix.graph.schemas import NEWEST, standard_operators
+from onnxfix.rewrites.lowering import all_rewrites, forms_of
+from onnxfix.rewrites.plan import nodes_text, plan
+
+_GROUPS = {"contrib", "functions"}
+
+
+@rule("lower", "note", repeats=True, requested=True)
+def lower(context: Context) -> Faults:
+    """`--lower` writes the operators that it names in others.
+
+    `contrib` means all of onnxruntime's own, and `functions` inlines the local functions. The name
+    of a form, such as `auto_pad`, keeps the operator and writes it without that form. A node whose
+    rewrite does not apply stays as an error, with the reason and what would let it.
+    """
+    if not context.options.lower:
+        return
+    choice = _Choice(context.options.lower, context.index)
+    nodes = filter(choice.may_name, context.index.nodes())
+    planned = plan(context.rewriter(choice.objection), nodes)
+    for patches in planned.patches.values():
+        where = nodes_text(patch.node for patch in patches)
+        yield Fault(where, f"rewrite {count_text(len(patches), 'node')}", patches)
+    for refusals in planned.refusals.values():
+        reason = next(iter(refusals.values()))
+        yield Fault(
+            nodes_text(refusals), reason, severity="error", details={"count": len(refusals)}
+        )
+
+
+class _Choice:
+    def __init__(self, names: Sequence[str], index: Index) -> None:
+        self.names, self.index = set(names), index
+        self.forms = {r.form for rewrites in all_rewrites().values() for r in rewrites if r.form}
+        ops = {*all_rewrites(), *index.by_op}
+        known = {*ops, *(op.rpartition(".")[2] for op in ops), *self.forms, *_GROUPS}
+        for name in sorted(self.names - known):
+            if name not in standard_operators():
+                near = get_close_matches(name, known | standard_operators(), 1)
+                hint = "".join(f"; did you mean '{other}'?" for other in near)
+                raise UsageError(f"--lower: there is no operator or form '{name}'{hint}")
+
+    def may_name(self, node: Node) -> bool:
+        is_named = node.op in self.names or node.proto.op_type in self.names
+        return is_named or not node.schema or not self.names.isdisjoint(self.forms)
+
+    def objection(self, patch: Patch) -> str | None:
+        if patch.op in self.names or patch.op_type in self.names:
+            return "it is to be lowered"
+        if patch.callee:
+            return "it is to be inlined" if "functions" in self.names else None
+        if "contrib" in self.names and _is_contrib(patch):
+            return "it is onnxruntime's own"
+        named = (form.form for form in forms_of(patch) if form.form in self.names)
+        return next((f"it is to be written without {name}" for name in named), None)
+
+
+def _is_contrib(patch: Patch) -> bool:
+    """onnxruntime also has operators in the default domain that ONNX lacks, or had not yet."""
+    if patch.domain:
+        return patch.domain.startswith(("com.microsoft", "com.ms."))
+    return patch.schema is None and patch.version <= NEWEST[""]

@@ -1,0 +1,183 @@
+"""Writing a body where its caller stands: a branch, a function or one turn of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
+
+from onnxfix.graph.index import plain_domain
+from onnxfix.graph.names import subgraphs
+from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
+from onnxfix.graph.schemas import find_schema, history
+from onnxfix.graph.tensors import constant_tensor
+from onnxfix.graph.types import Declared, type_proto
+from onnxfix.shapes.control import taken_branch
+
+if TYPE_CHECKING:
+    from onnxfix.rewrites.builder import Builder
+
+Results = list[Value | None]
+
+
+class Body:
+    """A graph or function that can be inlined any number of times. Its constants are stored once.
+
+    The model's own nodes are copied as they are, and judged in the next round. Those of a schema
+    are `fitted` like any that a rewrite writes.
+    """
+
+    def __init__(
+        self,
+        op: Builder,
+        proto: GraphProto | FunctionProto,
+        outer: Mapping[str, Value | None] | None = None,
+        opsets: Mapping[str, int] | None = None,
+        fitted: bool = False,
+    ) -> None:
+        self.op, self.proto, self.fitted = op, proto, fitted
+        self.opsets = opsets or op.scope.opsets
+        self.constants: dict[str, Value | None] = dict(outer or {})
+        self.arguments: Mapping[str, Any] | None = None  # a function's attributes
+        if isinstance(proto, FunctionProto):
+            self.inputs, self.outputs = proto.input[:], proto.output[:]
+            self.opsets = {plain_domain(e.domain): e.version for e in proto.opset_import}
+            return
+        if proto.sparse_initializer or proto.quantization_annotation:
+            raise MisfitError("its body has sparse initializers or quantization annotations")
+        self.inputs = [entry.name for entry in proto.input]
+        self.outputs = [entry.name for entry in proto.output]
+        self.constants.update({t.name: op.stored(t, t.name) for t in proto.initializer})
+
+    def inline(self, inputs: Sequence[Value | None] = ()) -> Results:
+        values = self.constants | dict.fromkeys(self.inputs)
+        values.update(zip(self.inputs, inputs, strict=False))
+        for node in self.proto.node:
+            if self.constants.keys().isdisjoint(node.output) or node.op_type != "Constant":
+                values.update(zip(node.output, self._write(node, values), strict=False))
+        return [self._read(name, values) for name in self.outputs]
+
+    def _read(self, name: str, values: dict[str, Value | None]) -> Value | None:
+        if not name:
+            return None
+        return values[name] if name in values else self.op.value(name)
+
+    def _write(self, node: NodeProto, values: dict[str, Value | None]) -> Results:
+        domain, inputs = plain_domain(node.domain), [self._read(n, values) for n in node.input]
+        attributes = self._bound(node)
+        patch = Patch(self.op, node.op_type, domain, self.opsets.get(domain, 1), inputs, attributes)
+        if patch.op == "Constant" and (constant := self._constant(node, attributes)):
+            return [constant]
+        if self.fitted and patch.op == "Identity":
+            return inputs
+        if patch.op == "If" and (branch := taken_branch(patch.fact())):
+            return Body(self.op, attributes[branch].g, values, self.opsets, self.fitted).inline()
+        patch.template = node
+        self._capture(patch, values)
+        wanted = list(map(bool, node.output))
+        if self.fitted or self.op.version(domain) not in (None, patch.version):
+            return self.op.write(patch, wanted)
+        self.op.add_outputs(patch, wanted)
+        for value, name in zip(patch.outputs, node.output, strict=True):
+            if value:
+                value.hint = name
+        return patch.outputs
+
+    def _constant(self, node: NodeProto, attributes: dict[str, Any]) -> Value | None:
+        tensors = [constant_tensor(*item) for item in attributes.items()]
+        if len(tensors) != 1 or tensors[0] is None:
+            return None
+        name = node.output[0]
+        self.constants[name] = self.op.stored(tensors[0], "" if self.fitted else name)
+        return self.constants[name]
+
+    def _bound(self, node: NodeProto) -> dict[str, Any]:
+        """Its attributes, with the call's in place of references, also within its subgraphs."""
+        if self.arguments is None:
+            return {attribute.name: attribute for attribute in node.attribute}
+        bound = {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                bound[attribute.name] = self._bound_within(attribute)
+            elif attribute.ref_attr_name in self.arguments:
+                argument = self.arguments[attribute.ref_attr_name]
+                bound[attribute.name] = as_attribute(attribute.name, argument)
+        return bound
+
+    def _bound_within(self, attribute: Any) -> Any:
+        if not attribute.HasField("g"):
+            return attribute
+        attribute = copy(attribute)
+        for node in attribute.g.node:
+            bound = list(map(copy, self._bound(node).values()))
+            del node.attribute[:]
+            node.attribute.extend(bound)
+        return attribute
+
+    def _capture(self, patch: Patch, values: dict[str, Value | None]) -> None:
+        assert patch.template is not None
+        for node in _nested_nodes(patch.template):
+            domain = plain_domain(node.domain)
+            old = self.opsets.get(domain, 1)
+            new = self.op.version(domain) or old
+            if find_schema(domain, node.op_type, old) is not find_schema(domain, node.op_type, new):
+                raise MisfitError(f"its body nests a {node.op_type} of opset {old}")
+            patch.captures.update({n: value for n in node.input if (value := values.get(n))})
+
+
+def _nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield inner
+            yield from _nested_nodes(inner)
+
+
+def inline_function(patch: Patch) -> Results | None:
+    """The body of the local function that the node calls, if it calls one."""
+    function = patch.callee.proto if patch.callee else None
+    return _inline_call(patch, function, False) if isinstance(function, FunctionProto) else None
+
+
+def _inline_call(patch: Patch, function: FunctionProto, fitted: bool) -> Results:
+    body = Body(patch.builder, function, fitted=fitted)
+    defaults: dict[str, Any] = {default.name: default for default in function.attribute_proto}
+    if patch.schema:
+        defaults |= patch.schema.defaults
+    body.arguments = defaults | patch.attributes
+    return body.inline(patch.inputs)
+
+
+def has_schema_body(op: str) -> bool:
+    domain, _, op_type = op.rpartition(".")
+    schemas = [schema.onnx for schema in history(domain, op_type)]
+    return any(s.has_function or s.has_context_dependent_function for s in schemas)
+
+
+def inline_schema_body(patch: Patch) -> Results | None:
+    """The node as ONNX defines it, if it is defined by a function."""
+    from onnxfix.rewrites.builder import as_proto
+
+    schema = patch.schema and patch.schema.onnx
+    if schema and schema.has_function:
+        serialized = schema.get_function_with_opset_version(min(schema.function_opset_versions))
+    elif schema and schema.has_context_dependent_function:
+        serialized = schema.get_context_dependent_function_with_opset_version(
+            min(schema.context_dependent_function_opset_versions),
+            as_proto(patch, list(map(bool, patch.outputs))).SerializeToString(),
+            [_type(value).SerializeToString() for value in patch.inputs],
+        )
+    else:
+        return None
+    if not serialized:
+        raise MisfitError("ONNX's definition of it does not cover this form")
+    return _inline_call(patch, FunctionProto.FromString(serialized), fitted=True)
+
+
+def _type(value: Value | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    shape = value.fact.shape
+    dims = None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
+    return type_proto(Declared(value.fact.wrap, value.dtype, dims))

@@ -1,0 +1,201 @@
+"""The rewrites of one node in others, and the search for one that works."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar, get_args
+
+from onnxfix import limits
+from onnxfix.findings import Grade
+from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.rewrites.convert import convert
+from onnxfix.rewrites.inline import has_schema_body, inline_function, inline_schema_body
+
+EXACT: Grade = "exact"  # the same bits
+ROUNDING: Grade = "rounding"  # the same mathematics in another order, or one quantized step
+APPROXIMATE: Grade = "approximate"
+
+Results = Value | Sequence[Value | None] | None  # None if the rewrite is not for this node
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A lowering writes a node in other operators. A form, which has a name, keeps its operator."""
+
+    run: Callable[[Patch], Results]
+    grade: Grade
+    form: str = ""
+    applies: Callable[[Patch], object] = bool
+
+
+_REWRITES: dict[str, list[Rewrite]] = defaultdict(list)
+_BODIES = Rewrite(inline_function, EXACT), Rewrite(inline_schema_body, ROUNDING)
+
+
+def lowers(ops: str, grade: Grade) -> Callable[[Function], Function]:
+    """Register `function(op, *inputs, **attributes)`, which has the operator's signature.
+
+    It gets the node as opset 23 has it, or its own if that is newer, with strings as text. A node
+    with an input or attribute that the signature lacks is refused.
+    """
+
+    def register(function: Function) -> Function:
+        rewrite = Rewrite(lambda patch: _call(function, patch), grade)
+        for op in ops.split():
+            _REWRITES[op].append(rewrite)
+        return function
+
+    return register
+
+
+def reforms(
+    form: str, ops: str, grade: Grade, applies: Callable[[Patch], object]
+) -> Callable[[Function], Function]:
+    """Register `function(op, patch)`, which writes the node without that form, through `op.again`.
+
+    It gets the node in its own opset. "*" stands for every operator.
+    """
+
+    def register(function: Function) -> Function:
+        rewrite = Rewrite(lambda patch: function(patch.builder, patch), grade, form, applies)
+        for op in ops.split():
+            _REWRITES[op].append(rewrite)
+        return function
+
+    return register
+
+
+@cache
+def all_rewrites() -> dict[str, list[Rewrite]]:
+    """By operator. They are imported on first use, which a default run never makes."""
+    package = import_module("onnxfix.rewrites.lowerings")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
+    return dict(_REWRITES)
+
+
+def can_lower(op: str) -> bool:
+    """Whether some rewrite writes that operator in others."""
+    rewrites = all_rewrites().get(op, ())
+    return any(not rewrite.form for rewrite in rewrites) or has_schema_body(op)
+
+
+def forms_of(patch: Patch) -> list[Rewrite]:
+    """The rewrites for the forms that the node has."""
+    rewrites = all_rewrites().get(patch.op, []) + all_rewrites().get("*", [])
+    return [rewrite for rewrite in rewrites if rewrite.form and rewrite.applies(patch)]
+
+
+def loosest(*grades: Grade) -> Grade:
+    return max(grades, key=get_args(Grade).index)
+
+
+@dataclass
+class Attempt:
+    rewrite: Rewrite
+    patch: Patch
+
+    def loosen(self, grade: Grade) -> None:
+        allowed = self.patch.builder.loosest
+        if loosest(grade, allowed) != allowed:
+            way = "--unsafe-fixes" if grade == APPROXIMATE else f"--lower {self.patch.op_type}"
+            raise MisfitError(f"its rewrite is of the grade {grade}, which needs {way}")
+        self.patch.grade = loosest(grade, self.patch.grade)
+
+
+class NoRewriteError(MisfitError):
+    """Its text is the reason for the rewrite, and then why the last one refused."""
+
+
+def lower(patch: Patch, reason: str) -> Patch:
+    """The patch with a replacement, from the first rewrite whose own nodes all fit."""
+    attempts, refusal = patch.builder.attempts, None
+    for rewrite in _candidates(patch):
+        attempt = Attempt(rewrite, patch.copy())
+        attempts.append(attempt)
+        try:
+            replaced = _run(attempt)
+        except MisfitError as error:
+            replaced, refusal = None, error
+        finally:
+            attempts.pop()
+        if replaced:
+            if attempts:
+                attempts[-1].loosen(replaced.grade)
+            return replaced
+    if attempts and attempts[-1].patch.op != patch.op:
+        if isinstance(refusal, NoRewriteError):
+            raise refusal  # the innermost cause says the most
+        raise NoRewriteError(f"its rewrite needs {patch.op} ({refusal or reason})")
+    if refusal is None and not can_lower(patch.op):
+        raise MisfitError(f"{reason}, and there is no rewrite for it")
+    raise MisfitError(reason if str(refusal or reason) == reason else f"{reason}, but {refusal}")
+
+
+def _candidates(patch: Patch) -> Iterator[Rewrite]:
+    attempts = patch.builder.attempts
+    if len(attempts) >= limits.REWRITE_DEPTH:
+        return
+    under_way = [attempt.rewrite for attempt in attempts if attempt.patch.op == patch.op]
+    yield from (form for form in forms_of(patch) if form not in under_way)
+    # A form that ends in a lowering would leave its Casts and Reshapes around that for nothing.
+    if not under_way:
+        yield from (rewrite for rewrite in all_rewrites().get(patch.op, []) if not rewrite.form)
+        yield from _BODIES
+
+
+def _run(attempt: Attempt) -> Patch | None:
+    patch = attempt.patch
+    results = attempt.rewrite.run(patch)
+    if results is None:
+        return None
+    attempt.loosen(attempt.rewrite.grade)
+    values = [results] if isinstance(results, Value) else list(results)
+    values += [None] * (len(patch.outputs) - len(values))
+    for position, value in enumerate(values):
+        if value is None and patch.needs(position):
+            raise MisfitError(f"its rewrite does not give output {position}, which is in use")
+    return patch.replace(*values[: len(patch.outputs)])
+
+
+def _call(function: Callable[..., Results], patch: Patch) -> Results:
+    from onnxfix.rewrites.builder import WRITTEN_IN
+
+    if not patch.domain and patch.schema and patch.version < WRITTEN_IN:
+        convert(patch, WRITTEN_IN)
+        if patch.replacement is not None:
+            return patch.replacement
+    inputs = list(patch.inputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    attributes = {name: _plain(patch, name) for name in patch.attributes if name[:2] != "__"}
+    try:
+        _signature(function).bind(patch.builder, *inputs, **attributes)
+    except TypeError as error:
+        raise MisfitError(f"its rewrite is not written for this form: {error}") from error
+    return function(patch.builder, *inputs, **attributes)
+
+
+_signature = cache(inspect.signature)
+
+
+def _plain(patch: Patch, name: str) -> Any:
+    value = patch.get(name)
+    if value is None and patch.attributes[name].HasField("g"):
+        return patch.attributes[name].g
+    if value is None:
+        raise MisfitError(f"its {name} is up to the function's caller; add --lower functions")
+    if isinstance(value, list):
+        return [_text(item) for item in value]
+    return _text(value)
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
