@@ -1,7 +1,7 @@
 """The rules, in the order in which they run. Each may rely on the repairs before it."""
 
 from onnxfix.fixers import annotations, axes, fitting, inputs, nodes, structure, verdicts
-from onnxfix.fixers.rewriting import branches, lower, opset
+from onnxfix.fixers.rewriting import branches, fold, lower, opset
 
 RULES = {
     rule.name: rule
@@ -10,6 +10,7 @@ RULES = {
         *structure.RULES,
         # The inputs, on which all facts rest.
         *inputs.RULES,
+        fold.input_value,
         # The nodes. Another opset may make one legal, so that comes before their forms.
         *nodes.OPERANDS,
         opset.opset,
@@ -18,6 +19,7 @@ RULES = {
         # The larger rewrites, which are asked for.
         branches.constant_if,
         lower.lower,
+        fold.fold,
         *axes.RULES,
         *fitting.RULES,
         *nodes.STYLES,

@@ -66,6 +66,15 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    def number(self, axis: int) -> int:
+        """The size of an axis, for a rewrite that cannot leave it dynamic."""
+        dim = self.shape[axis]
+        if isinstance(dim, int):
+            return dim
+        raise MisfitError(
+            f"it needs a number for axis {axis} of {self.label}{self.builder.pins(dim)}"
+        )
+
     @property
     def numbers(self) -> list[Any] | None:
         """The elements, where there are few and each is a proven number."""

@@ -6,13 +6,14 @@ has a worked example.
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxfix.findings import Grade
 from onnxfix.graph.dtypes import INT64
@@ -24,6 +25,8 @@ from onnxfix.rewrites.convert import convert
 from onnxfix.rewrites.lowering import Attempt, lower
 from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor
 from onnxfix.shapes import UNKNOWN, Fact, Facts
+from onnxfix.shapes.expr import Dim, symbol, symbols
+from onnxfix.shapes.symbols import name_of
 from onnxfix.shapes.values import constant_values
 from onnxfix.shapes.walk import Walker
 
@@ -51,8 +54,8 @@ class Builder:
         self.attempts: list[Attempt] = []  # the rewrites under way, outermost first
         self._by_scope: dict[Scope, Builder] = {}
         # Its own findings on nodes that may never be written stay out of the model's facts.
-        self._walker = Walker(index)
-        self._walker.facts = Facts(origins=dict(facts.origins))
+        self.walker = Walker(index)
+        self.walker.facts = Facts(origins=dict(facts.origins))
 
     def at(self, scope: Scope) -> Builder:
         if scope not in self._by_scope:
@@ -117,6 +120,13 @@ class Builder:
             return [self.size(x, axis) for axis in range(x.rank)]
         whole = self.Shape(x)
         return [d if isinstance(d, int) else self.Gather(whole, [i]) for i, d in enumerate(x.shape)]
+
+    def pins(self, dim: Dim) -> str:
+        """The end of a message: how a size could become a number."""
+        names = [name_of(symbol(text)) for text in sorted(symbols(dim))]
+        if None in names:
+            return ", which does not follow from the inputs' sizes"
+        return f"; pin it with {' '.join('--dim ' + shlex.quote(f'{name}=N') for name in names)}"
 
     def vector(self, *parts: Size) -> Value:
         """Numbers and int64 lists, joined."""
@@ -203,8 +213,12 @@ class Builder:
             value.open_rank = open_rank if value.fact.shape is None else ""
 
     def infer(self, patch: Patch, wanted: Sequence[bool]) -> list[Fact]:
+        if any(
+            getattr(value, "type", 0) == AttributeProto.GRAPH for value in patch.attributes.values()
+        ):
+            return []  # its subgraphs read values that are not in the graph yet
         node = Node(as_proto(patch, wanted), _empty_scope(patch.domain, patch.version))
-        return self._walker.outputs_of(node, [patch.fact(at) for at in range(len(patch.inputs))])
+        return self.walker.outputs_of(node, [patch.fact(at) for at in range(len(patch.inputs))])
 
     # For the rewrite that is under way.
 

@@ -8,13 +8,15 @@ from onnxfix.graph.patch import MisfitError, Patch, as_attribute
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
 from onnxfix.rewrites.forms import conform, require_known_values
-from onnxfix.rewrites.meanings import COVERED, MEANINGS
+from onnxfix.rewrites.meanings import COVERED, ENDED, MEANINGS
 from onnxfix.rewrites.moves import require_allowed_types
 from onnxfix.shapes.claims import plain_type
 
 
 def is_alike(domain: str, op_type: str, old: int, new: int) -> bool:
     """Whether it is the same operator in both opsets, or one that only a runtime knows."""
+    if not domain and op_type in ENDED:
+        return (old < 10) == (new < 10)
     schema = find_schema(domain, op_type, old)
     return schema is find_schema(domain, op_type, new) and bool(
         schema or not history(domain, op_type)

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxfix.graph.dtypes import INTEGERS
+import numpy as np
+
+from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY
 from onnxfix.graph.patch import MisfitError, Patch
 
 COVERED = range(7, 30)
@@ -76,10 +78,45 @@ def _mean_variance(patch: Patch, up: bool) -> None:
 
 def _dropout(patch: Patch, up: bool) -> None:
     """Its mask became bool in opset 10, and is only defined from 12 on."""
-    if not patch.needs(1):
-        del patch.outputs[1:]
-    elif not up:
+    if patch.needs(1):
         raise MisfitError("its mask is in use, and only defined from opset 12 on")
+    del patch.outputs[1:]
+
+
+def _clip(patch: Patch, up: bool) -> None:
+    """A missing bound was float's limit, and from 11 on is that of the input's type."""
+    dtype = patch.fact().dtype
+    if dtype == FLOAT or dtype not in NUMPY or dtype in INTEGERS:
+        return
+    limit = float(np.finfo(NUMPY[FLOAT] if up else NUMPY[dtype]).max)
+    for position, (name, sign) in enumerate((("min", -1), ("max", 1)), 1):
+        if not patch.input(position):
+            patch.attributes.setdefault(name, sign * limit)
+
+
+def _one_hot(patch: Patch, up: bool) -> None:
+    """A negative index was out of range, and from 11 on counts from the end."""
+    op, indices = patch.builder, patch.required()
+    if indices.numbers is not None and min(indices.numbers, default=0) >= 0:
+        return
+    indices, depth = op.cast(indices, INT64), op.Reshape(op.cast(patch.required(1), INT64), [])
+    is_negative = op.Less(indices, 0)
+    patch.inputs[0] = op.Where(is_negative, depth if up else indices + depth, indices)
+
+
+def _squeeze(patch: Patch, up: bool) -> None:
+    """An empty attribute means all axes of length 1. Runtimes differ on an empty input."""
+    if up and patch.get("axes") == []:
+        del patch.attributes["axes"]
+    elif not up and patch.numbers(1) == [] and 1 in patch.required().shape:
+        raise MisfitError("an empty list of axes means something else before opset 13")
+
+
+def _has_short_mask(patch: Patch, up: bool) -> bool:
+    """Whether the mask's last axis may be shorter than the keys."""
+    keys, past = patch.fact(1).dim(-2), patch.fact(4).dim(-2) if patch.input(4) else 0
+    is_whole = keys is not None and past is not None and patch.fact(3).dim(-1) == keys + past
+    return bool(patch.input(3)) and not is_whole
 
 
 def _per_axis_scale(patch: Patch, up: bool) -> None:
@@ -120,11 +157,22 @@ def _window_in_padding(patch: Patch, up: bool) -> bool:
 
 
 _pool = _blocked("opset 22 drops its last window, which starts in the padding", _window_in_padding)
+_overhang = _blocked(
+    "onnxruntime up to 1.28 counts an overhanging window differently before opset 19",
+    lambda patch, up: patch.get("ceil_mode") and patch.get("count_include_pad"),
+)
 
 MEANINGS: dict[str, dict[int, Step]] = {
     **{key: {13: _softmax} for key in ("Softmax", "LogSoftmax", "Hardmax")},
     **{key: {13: _per_axis_scale} for key in ("QuantizeLinear", "DequantizeLinear")},
-    **{key: {22: _pool} for key in ("MaxPool", "AveragePool")},
+    "Attention": {
+        24: _blocked("a short mask is broadcast in opset 23 and padded in 24", _has_short_mask)
+    },
+    "AveragePool": {19: _overhang, 22: _pool},
+    "Clip": {11: _clip},
+    "OneHot": {11: _one_hot},
+    "Squeeze": {13: _squeeze},
+    "MaxPool": {22: _pool},
     "DFT": {20: _dft},
     "GroupNormalization": {21: _group_normalization},
     "HammingWindow": {29: _hamming_window},
@@ -177,3 +225,8 @@ AMBIGUOUS = {
     "HammingWindow",
     "RoiAlign",
 }
+# These ended with opset 9. onnx has no schema for them any more, and onnxruntime does.
+ENDED = frozenset(
+    """Affine ConstantFill Crop DynamicSlice GivenTensorFill GRUUnit ImageScaler ParametricSoftplus
+    Scale ScaledTanh""".split()
+)

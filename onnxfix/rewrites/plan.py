@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onnxfix.findings import Grade
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch
 from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.inline import Body
 from onnxfix.rewrites.lowering import loosest
+from onnxfix.shapes.control import taken_branch
 
 
 @dataclass
@@ -47,6 +50,21 @@ def plan(builder: Builder, nodes: Iterable[Node]) -> Plan:
             if builder.index.callee(node):
                 inlined.update(builder.index.functions.values())
     return found
+
+
+def decided_ifs(builder: Builder, among: Callable[[Node], object] = bool) -> list[Patch]:
+    """Each If whose condition is proven, as its branch. Those within wait for the next round."""
+    patches, covered = [], set[Scope]()
+    for node in builder.index.nodes("If"):
+        branch = node.body(taken_branch(builder.facts.input(node)) or "")
+        if branch is None or node.scope in covered or not among(node):
+            continue
+        if not branch.inputs and len(branch.outputs) == len(node.outputs):
+            patch = builder.patch(node)
+            with suppress(MisfitError):
+                patches.append(patch.replace(*Body(patch.builder, branch.proto).inline()))
+                covered.update(scope for body in node.bodies for scope in body.family())
+    return patches
 
 
 def nodes_text(nodes: Iterable[Node | None]) -> str:

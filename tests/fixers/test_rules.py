@@ -55,6 +55,7 @@ MEANT = {
     "dynamic-batch": lambda x: [x.reshape(-1, 6)],
     "node-name": lambda x: [-np.exp(x)],
     "lower": lambda x: [x * (1 + np.vectorize(math.erf, "f")(x / 2**0.5)) / 2],
+    "input-value": lambda x: [x * 2],
     "stale-type": lambda x: [x.argmax(1)],
 }
 UNKNOWN_FIELD = b"\xc2\x3e\x05newer"  # field 1000
@@ -133,7 +134,7 @@ def test_repair_keeps_the_promises(rule, place, tmp_path):
         assert_same(run(repaired, feeds), expected, 1e-3 if rule in MEANT else 0)
         assert_same(run(repaired, feeds, optimize=True), expected, 1e-3)
 
-    options.pop("dims", None)
+    options.pop("dims", None), options.pop("input_values", None)
     assert onnxfix.fix_file(output, again, **options).status == "clean"
     assert again.read_bytes() == output.read_bytes()
 

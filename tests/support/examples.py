@@ -1,5 +1,6 @@
 """The example of each rule in `models/`, with its options."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -24,6 +25,9 @@ def keywords(text):
         if key in ("dim", "input_shape"):
             name, _, value = next(words).rpartition("=")
             options.setdefault(f"{key}s", {})[name] = value if key == "dim" else value.split(",")
+        elif key == "input_value":
+            name, _, value = next(words).partition("=")
+            options.setdefault("input_values", {})[name] = json.loads(value)
         elif key in ("target", "split", "opset", "lower"):
             options[key] = int(next(words)) if key == "opset" else next(words)
         else:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.index import Scope
-from onnxfix.graph.patch import MisfitError
-from onnxfix.rewrites.inline import Body
+from onnxfix.graph.index import Node
+from onnxfix.rewrites.plan import decided_ifs
 from onnxfix.shapes.control import taken_branch
 
 
@@ -26,15 +23,10 @@ def constant_if(context: Context) -> Faults:
     if not (always or is_pinned) or not context.index.nodes("If"):
         return
     failing = {conflict.node.scope for conflict in context.facts.conflicts}
-    covered: set[Scope] = set()  # the next round sees what lies inside
-    for node in context.index.nodes("If"):
-        branch = node.body(taken_branch(context.facts.input(node)) or "")
-        if branch is None or node.scope in covered or len(branch.outputs) != len(node.outputs):
-            continue
-        others = {scope for body in node.bodies if body is not branch for scope in body.family()}
-        if (always or failing & others) and not branch.inputs:
-            patch = context.builder.patch(node)
-            with suppress(MisfitError):
-                patch.replace(*Body(patch.builder, branch.proto).inline())
-                covered.update(others, branch.family())
-                yield Fault(node, f"it always takes {branch.attribute}; replace it by that", patch)
+
+    def is_wanted(node: Node) -> bool:
+        return always or any(not failing.isdisjoint(body.family()) for body in node.bodies)
+
+    for patch in decided_ifs(context.builder, is_wanted):
+        branch = taken_branch(patch.fact())
+        yield Fault(patch.node, f"it always takes {branch}; replace it by that branch", patch)
