@@ -1,0 +1,1 @@
+"""onnxruntime's own operators, by family. Where its schemas are silent, its CPU kernels decide."""

@@ -1,0 +1,146 @@
+"""GroupQueryAttention, the attention of onnxruntime's language models.
+
+Each sequence of the batch has its own length, so its new keys go to its own place in the cache.
+The cache grows to the total length, unless it is a buffer that is long enough already.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxfix.graph.dtypes import INT64
+from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.rewrites.builder import Builder, Size
+from onnxfix.rewrites.lowering import ROUNDING, Results, lowers
+from onnxfix.rewrites.lowerings.contrib.common import (
+    part,
+    parts,
+    plus,
+    proven_size,
+    require_neutral,
+    require_positive,
+    widened,
+)
+from onnxfix.rewrites.lowerings.contrib.heads import (
+    NEVER,
+    penalty,
+    scaled_scores,
+    split_heads,
+    weighted_values,
+)
+from onnxfix.rewrites.lowerings.quantized import count_to
+
+_NEUTRAL = {
+    "causal": 1,
+    "qk_output": 0,
+    "sliding_window_cache": 0,
+    "k_quant_type": "NONE",
+    "v_quant_type": "NONE",
+    "kv_cache_bit_width": 0,
+}
+
+
+def _heads(
+    op: Builder, query: Value, key: Value | None, value: Value | None, count: int, shared: int
+) -> list[Value]:
+    require_positive(num_heads=count, kv_num_heads=shared)
+    if key is None or value is None:
+        return parts(op, split_heads(op, query, count + 2 * shared), 1, count, shared, shared)
+    if key.fact.dim(1) == 0:
+        raise MisfitError("its rewrite is not written for a step without new keys")
+    return [split_heads(op, x, n) for x, n in ((query, count), (key, shared), (value, shared))]
+
+
+def _at_least_zero(op: Builder, x: Value) -> Value:
+    return x * op.cast(op.Greater(x, 0), INT64)  # Max takes no integers before opset 12
+
+
+def _present(op: Builder, past: Value | None, new: Value, slots: Value, places: Value) -> Value:
+    """The cache, with each new row in its place and zeros after the last.
+
+    `places` is [batch, 1, new row, 1]. A product moves the rows, since few runtimes can scatter.
+    """
+    column = op.Unsqueeze(slots, [1])
+    is_place = op.Equal(column, op.Transpose(places, perm=[0, 1, 3, 2]))
+    placed = op.cast(is_place, new.dtype) @ new
+    if past is None or past.fact.dim(2) == 0:
+        return placed
+    if past.fact.dim(2) != slots.fact.dim(0):
+        # Any row will do for the slots beyond the past, but the past alone may have none.
+        rows = slots * op.cast(op.Less(slots, op.vector(op.size(past, 2))), INT64)
+        past = op.Gather(op.Concat(past, new, axis=2), rows, axis=2)
+    return op.Where(op.Less(column, part(op, places, 2, 0, 1)), past, placed)
+
+
+def _capacity(op: Builder, past: Value | None, total: Value) -> Size:
+    needed = op.Reshape(op.cast(total, INT64), [1])
+    if past is None:
+        return needed
+    held = op.vector(op.size(past, 2))
+    return held + _at_least_zero(op, needed - held)
+
+
+def _softmax_with_sink(op: Builder, scores: Value, sink: Value) -> Value:
+    """Each head has one more score, whose weight goes to no value."""
+    extra = op.Expand(op.Reshape(widened(op, sink), [1, -1, 1, 1]), [*op.sizes(scores)[:3], 1])
+    return part(op, op.Softmax(op.Concat(scores, extra, axis=3), axis=-1), 3, 0, -1)
+
+
+@lowers("com.microsoft.GroupQueryAttention", ROUNDING)
+def group_query_attention(
+    op: Builder,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    last_positions: Value,
+    total_length: Value,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    position_ids: Value | None = None,
+    bias: Value | None = None,
+    head_sink: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 0.0,  # for inputs that this signature refuses
+    **others: Any,
+) -> Results:
+    require_neutral(others, **_NEUTRAL)
+    query, key, value = _heads(op, query, key, value, num_heads, kv_num_heads)
+    steps = op.size(query, 2)
+    last = op.Reshape(op.cast(last_positions, INT64), [-1, 1, 1, 1])
+    # A prompt that is padded on the right is shorter than its steps, and starts at 0.
+    places = _at_least_zero(op, last - (steps - 1)) + op.Unsqueeze(count_to(op, steps), [1])
+    if do_rotary:
+        if cos is None or sin is None:
+            raise MisfitError("it lacks the caches that do_rotary needs")
+        ids = position_ids or op.Squeeze(places, [1, 3])
+        form = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * proven_size(cos, 1)}
+        query, key = (op.RotaryEmbedding(x, cos, sin, ids, **form) for x in (query, key))
+    slots = count_to(op, _capacity(op, past_key, total_length))
+    key = _present(op, past_key, key, slots, places)
+    value = _present(op, past_value, value, slots, places)
+
+    scores = scaled_scores(op, query, key, scale)
+    if softcap > 0:
+        scores = op.Tanh(scores / softcap) * softcap
+    if bias:  # it ends at the total length, and the slots after that are hidden
+        rows = slots * op.cast(op.Less(slots, op.vector(op.size(bias, 3))), INT64)
+        scores += op.Gather(widened(op, bias), rows, axis=3)
+    is_hidden = op.Or(op.Greater(slots, places), op.Greater(slots, last))
+    if local_window_size >= 0:
+        is_hidden = op.Or(is_hidden, op.Less(slots, places - (local_window_size - 1)))
+    scores = plus(scores, penalty(op, is_hidden, NEVER))
+    if head_sink or smooth_softmax == 1:
+        weights = _softmax_with_sink(op, scores, head_sink or op.const([0.0]))
+    else:
+        weights = op.Softmax(scores, axis=-1)
+    return weighted_values(op, weights, value), key, value

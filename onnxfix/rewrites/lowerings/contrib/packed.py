@@ -1,0 +1,158 @@
+"""Weights that are quantized in blocks and packed into bytes. The graph itself unpacks them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx import TensorProto
+
+from onnxfix.graph.dtypes import FLOAT, INT64
+from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.lowering import ROUNDING, lowers
+from onnxfix.rewrites.lowerings.contrib.common import (
+    part,
+    plus,
+    proven_size,
+    require_neutral,
+    require_positive,
+)
+from onnxfix.rewrites.lowerings.quantized import centered, dequantize_linear, repeated
+
+# bitsandbytes' two code books, by quant_type.
+_FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_CODES = {
+    0: _FP4 + [-value for value in _FP4],
+    1: [
+        *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+    ],
+}
+
+
+def _fields(op: Builder, packed: Value, bits: int) -> list[Value]:
+    """The numbers in each byte as floats, lowest bits first. Few runtimes can shift bits."""
+    if bits not in (2, 4, 8):
+        raise MisfitError(f"its rewrite is not written for bits={bits}")
+    rest, fields = op.cast(packed, FLOAT), []
+    for _ in range(8 // bits - 1):
+        higher = op.Floor(rest * 2.0**-bits)
+        fields.append(rest - higher * 2**bits)
+        rest = higher
+    return [*fields, rest]
+
+
+def _interleaved(op: Builder, fields: list[Value]) -> Value:
+    """Along the last axis."""
+    first = fields[0]
+    if len(fields) == 1:
+        return first
+    joined = op.Concat(*(op.Unsqueeze(field, [first.rank]) for field in fields), axis=first.rank)
+    return op.Reshape(joined, [0] * (first.rank - 1) + [op.size(first, -1) * len(fields)])
+
+
+def _unpacked(op: Builder, packed: Value, bits: int, length: int) -> Value:
+    """The last axis in `length` floats, without what only fills up the last byte or block."""
+    return _first(op, _interleaved(op, _fields(op, packed, bits)), length)
+
+
+def _first(op: Builder, x: Value, length: int) -> Value:
+    return x if x.fact.dim(-1) == length else part(op, x, -1, 0, length)
+
+
+@lowers("com.microsoft.MatMulNBits", ROUNDING)
+def matmul_n_bits(
+    op: Builder,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # how coarsely a kernel may compute; a's own type is always allowed
+    **others: Any,
+) -> Value:
+    require_neutral(others, weight_prepacked=0)
+    require_positive(K=K, N=N, block_size=block_size)
+    if 0 in b.shape:
+        raise MisfitError("its weights are empty")
+    blocks = -(-K // block_size)
+    steps = _unpacked(op, op.Reshape(b, [N, -1]), bits, K if groups else blocks * block_size)
+    if zeros and zeros.dtype == TensorProto.UINT8:
+        zeros = _unpacked(op, op.Reshape(zeros, [N, -1]), bits, blocks)
+
+    def spread(parameter: Value) -> Value:
+        if groups:  # they name the block of each column
+            table = op.Reshape(op.cast(parameter, FLOAT), [N, blocks])
+            return op.Gather(table, _first(op, groups, K), axis=1)
+        return op.Reshape(op.cast(parameter, FLOAT), [N, blocks, 1])
+
+    steps = steps if groups else op.Reshape(steps, [N, blocks, block_size])
+    real = (steps - (spread(zeros) if zeros else 2 ** (bits - 1))) * spread(scales)
+    weights = op.cast(_first(op, op.Reshape(real, [N, -1]), K), scales.dtype)
+    return plus(a @ op.Transpose(weights, perm=[1, 0]), bias)
+
+
+@lowers("com.microsoft.MatMulBnb4", ROUNDING)
+def matmul_bnb4(
+    op: Builder,
+    a: Value,
+    b: Value,
+    scales: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,  # it only keeps the kernel from caching
+) -> Value:
+    require_positive(K=K, N=N, block_size=block_size)
+    if quant_type not in _CODES:
+        raise MisfitError(f"its rewrite is not written for quant_type={quant_type}")
+    codes = _interleaved(op, _fields(op, op.Reshape(b, [-1]), 4)[::-1])
+    values = op.Gather(op.like(_CODES[quant_type], scales), op.cast(codes, INT64))
+    if excess := -proven_size(values, 0) % block_size:
+        values = op.Pad(values, [0, excess])
+    real = op.Reshape(values, [-1, block_size]) * op.Reshape(scales, [-1, 1])
+    weights = op.Reshape(_first(op, op.Reshape(real, [-1]), N * K), [N, K])
+    return a @ (op.Transpose(weights, perm=[1, 0]) if transB else weights)
+
+
+@lowers("com.microsoft.GatherBlockQuantized", ROUNDING)
+def gather_block_quantized(
+    op: Builder,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    require_positive(block_size=block_size, bits=bits)
+    gather_axis, quantize_axis = gather_axis % data.rank, quantize_axis % data.rank
+    if data.dtype != TensorProto.UINT8:  # Gather takes no 4-bit type
+        zeros = zeros and op.cast(zeros, FLOAT)
+        blocked = {"axis": quantize_axis, "block_size": block_size}
+        return op.Gather(
+            dequantize_linear(op, data, scales, zeros, **blocked), indices, axis=gather_axis
+        )
+    if gather_axis != 0 or quantize_axis != data.rank - 1 or data.rank < 2:
+        raise MisfitError("its bytes are not gathered by rows and quantized along the last axis")
+    length, blocks = proven_size(data, -1) * (8 // bits), proven_size(scales, -1)
+
+    def spread(parameter: Value) -> Value:
+        return repeated(op, parameter, parameter.rank - 1, block_size, length)
+
+    steps = _unpacked(op, op.Gather(data, indices), bits, length)
+    zero = spread(_unpacked(op, op.Gather(zeros, indices), bits, blocks)) if zeros else None
+    steps = centered(op, steps, zero or op.const(2 ** (bits - 1)))
+    return op.cast(steps * spread(op.cast(op.Gather(scales, indices), FLOAT)), scales.dtype)

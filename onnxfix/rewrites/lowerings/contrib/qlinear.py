@@ -1,0 +1,213 @@
+"""What onnxruntime's quantizers write, as float operators between Dequantize and Quantize."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxfix.graph.dtypes import FLOAT
+from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.lowering import APPROXIMATE, EXACT, ROUNDING, Results, lowers
+from onnxfix.rewrites.lowerings.contrib.activations import softmax_from
+from onnxfix.rewrites.lowerings.contrib.common import plus, to_channels_first, to_channels_last
+from onnxfix.rewrites.lowerings.quantized import (
+    centered,
+    dequantize,
+    dynamically_quantized,
+    quantize,
+)
+from onnxfix.rewrites.lowerings.quantized_products import matmul_factors
+
+
+def _float_twin(op: Builder, *inputs: Value, **attributes: Any) -> Value:
+    """Add for QLinearAdd, and so on."""
+    return op.several(op.lowered.op_type.removeprefix("QLinear"), 1, *inputs, **attributes)[0]
+
+
+@lowers(
+    """com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu com.microsoft.QLinearAveragePool
+    com.microsoft.QLinearGlobalAveragePool""",
+    ROUNDING,
+)
+def unary(
+    op: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    channels_last: int = 0,
+    **settings: Any,
+) -> Value:
+    real = to_channels_first(op, dequantize(op, x, x_scale, x_zero), channels_last)
+    y = to_channels_last(op, _float_twin(op, real, **settings), channels_last)
+    return quantize(op, y, y_scale, y_zero, x)
+
+
+@lowers("com.microsoft.QLinearAdd com.microsoft.QLinearMul", ROUNDING)
+def binary(
+    op: Builder,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+) -> Value:
+    y = _float_twin(op, dequantize(op, a, a_scale, a_zero), dequantize(op, b, b_scale, b_zero))
+    return quantize(op, y, y_scale, y_zero, a)
+
+
+@lowers("com.microsoft.QLinearSoftmax", ROUNDING)
+def softmax(
+    op: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value,
+    *,
+    opset: int,
+    axis: int | None = None,
+) -> Value:
+    real = dequantize(op, x, x_scale, x_zero)
+    if opset < 13:
+        y = softmax_from(op, real, 1 if axis is None else axis)
+    else:
+        y = op.Softmax(real, axis=axis)
+    return quantize(op, y, y_scale, y_zero, x)
+
+
+@lowers("com.microsoft.QLinearReduceMean", ROUNDING)
+def reduce_mean(
+    op: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    axes: list[int],
+    keepdims: int,
+) -> Value:
+    y = op.ReduceMean(dequantize(op, x, x_scale, x_zero), axes, keepdims=keepdims)
+    return quantize(op, y, y_scale, y_zero, x)
+
+
+def _dequantize_each(op: Builder, inputs: tuple[Value, ...]) -> list[Value]:
+    if not inputs or len(inputs) % 3 or not all(inputs):
+        raise MisfitError("each of its tensors needs a scale and a zero point")
+    triples = zip(inputs[::3], inputs[1::3], inputs[2::3], strict=True)
+    return [dequantize(op, x, scale, zero) for x, scale, zero in triples]
+
+
+@lowers("com.microsoft.QLinearConcat", ROUNDING)
+def concat(op: Builder, y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> Value:
+    y = op.Concat(*_dequantize_each(op, inputs), axis=axis)
+    return quantize(op, y, y_scale, y_zero, y_zero)
+
+
+@lowers("com.microsoft.QLinearWhere", ROUNDING)
+def where(op: Builder, condition: Value, *inputs: Value) -> Value:
+    y = op.Where(condition, *_dequantize_each(op, inputs[:-2]))
+    return quantize(op, y, inputs[-2], inputs[-1], inputs[0])
+
+
+@lowers("com.microsoft.QLinearConv", EXACT)
+def conv(op: Builder, x: Value, *inputs: Value, channels_last: int = 0, **window: Any) -> Value:
+    y = op.QLinearConv(to_channels_first(op, x, channels_last), *inputs, **window)
+    return to_channels_last(op, y, channels_last)
+
+
+@lowers("com.microsoft.NhwcMaxPool", EXACT)
+def nhwc_max_pool(op: Builder, x: Value, **window: Any) -> Value:
+    y = op.MaxPool(to_channels_first(op, op.cast(x, FLOAT)), **window)
+    return op.cast(to_channels_last(op, y), x.dtype)
+
+
+@lowers("com.microsoft.QGemm", ROUNDING)
+def gemm(
+    op: Builder,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    c: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    left = dequantize(op, a, a_scale, a_zero)
+    right = dequantize(op, b, b_scale, b_zero, 0 if transB else 1)
+    if c and c.fact.dim(-1) == b_scale.fact.dim(0):
+        c = dequantize(op, c, a_scale * b_scale, None, -1)
+    elif c:
+        c = op.cast(c, FLOAT) * (a_scale * b_scale)
+    y = op.Gemm(left, right, c, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return quantize(op, y, y_scale, y_zero, a) if y_scale else y
+
+
+@lowers("com.microsoft.MatMulIntegerToFloat", ROUNDING)
+def matmul_integer_to_float(
+    op: Builder,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    left, right = matmul_factors(op, a, a_zero, b, b_zero)
+    scale = op.cast(a_scale, FLOAT) * op.cast(b_scale, FLOAT)
+    return plus(op.cast((left @ right) * scale, a_scale.dtype), bias)
+
+
+@lowers("com.microsoft.DynamicQuantizeMatMul", ROUNDING)
+def dynamic_quantize_matmul(
+    op: Builder,
+    a: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    steps, a_scale, a_zero = dynamically_quantized(op, a)
+    return matmul_integer_to_float(op, steps, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@lowers("com.microsoft.DynamicQuantizeLSTM", APPROXIMATE)
+def dynamic_quantize_lstm(
+    op: Builder,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero: Value,
+    r_scale: Value,
+    r_zero: Value,
+    **settings: Any,
+) -> Results:
+    """In floats, whereas the original quantizes its input, and its state at every step."""
+
+    def real(weights: Value, scale: Value, zero: Value) -> Value:
+        """Scales are given for each direction, or for each direction and column."""
+        each = [0, 1, -1]
+        values = centered(op, weights, op.Reshape(op.cast(zero, FLOAT), each))
+        return op.Transpose(values * op.Reshape(scale, each), perm=[0, 2, 1])
+
+    inputs = x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), bias, lengths
+    return op.several("LSTM", 3, *inputs, initial_h, initial_c, peepholes, **settings)

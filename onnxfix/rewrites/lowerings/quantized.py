@@ -1,0 +1,145 @@
+"""Quantize and Dequantize in float arithmetic, which runtimes support best."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from onnxfix.graph.dtypes import BITS, FLOAT, NAMES, dtype_text
+from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.rewrites.builder import Builder, Size
+from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
+
+
+def integer_range(dtype: int) -> tuple[int, int] | None:
+    name = NAMES.get(dtype, "")
+    if "int" not in name:
+        return None
+    count = 2 ** BITS[dtype]
+    return (0, count - 1) if name.startswith("uint") else (-count // 2, count // 2 - 1)
+
+
+def centered(op: Builder, x: Value, zero: Value | None) -> Value:
+    """`x - zero` as floats."""
+    x = op.cast(x, FLOAT)
+    return x if _is_zero(zero) else x - op.cast(zero, FLOAT)
+
+
+def _is_zero(zero: Value | None) -> bool:
+    return zero is None or set(zero.numbers or [1]) == {0}
+
+
+def is_per_tensor(parameter: Value) -> bool:
+    return parameter.shape in ((), (1,))
+
+
+def along(op: Builder, parameter: Value, x: Value, axis: int) -> Value:
+    """A scale or zero point for all of x, or for each slice of it, shaped to broadcast."""
+    if parameter.shape == (1,):
+        return op.Reshape(parameter, [])
+    if parameter.rank != 1 or axis in (-1, x.rank - 1):
+        return parameter
+    return op.Reshape(parameter, [-1] + [1] * (x.rank - 1 - _from_front(axis, x)))
+
+
+def repeated(op: Builder, parameter: Value, axis: int, block_size: int, length: Size) -> Value:
+    """What is given for each block along the axis, for each of `length` elements."""
+    return op.Gather(parameter, count_to(op, length) // block_size, axis=axis)
+
+
+def count_to(op: Builder, size: Size) -> Value:
+    return op.Range(0, op.Reshape(op.vector(size), []), 1)
+
+
+def _from_front(axis: int, x: Value) -> int:
+    if not -x.rank <= axis < x.rank:
+        raise MisfitError(f"its axis {axis} is outside the rank of {x.label}")
+    return axis % x.rank
+
+
+def _spread(op: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    parameter = op.cast(parameter, FLOAT)
+    if block_size > 0 and not is_per_tensor(parameter):
+        return repeated(op, parameter, _from_front(axis, x), block_size, op.size(x, axis))
+    return along(op, parameter, x, axis)
+
+
+@lowers("DequantizeLinear", EXACT)
+def dequantize_linear(
+    op: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    dtype = output_dtype or scale.dtype
+    if dtype != FLOAT:
+        op.loosen(ROUNDING)
+    zero = None if _is_zero(zero) else _spread(op, zero, x, axis, block_size)
+    return op.cast(centered(op, x, zero) * _spread(op, scale, x, axis, block_size), dtype)
+
+
+@lowers("QuantizeLinear", EXACT)
+def quantize_linear(
+    op: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = zero.dtype if zero else output_dtype or TensorProto.UINT8
+    if (precision or scale.dtype) != FLOAT:
+        op.loosen(ROUNDING)
+    steps = op.cast(x, FLOAT) / _spread(op, scale, x, axis, block_size)
+    zero = None if _is_zero(zero) else _spread(op, zero, x, axis, block_size)
+    if integer_range(dtype):
+        return op.cast(saturated(op, steps, zero, dtype), dtype)
+    return op.Cast(steps + zero if zero else steps, to=dtype, saturate=saturate)
+
+
+def saturated(op: Builder, steps: Value, zero: Value | None, dtype: int) -> Value:
+    """Rounded, moved by the zero point, and cut to the integer type's range; still as floats."""
+    limits = integer_range(dtype)
+    if limits is None or BITS[dtype] > 16:
+        raise MisfitError(f"floats do not hold every {dtype_text(dtype)}")
+    whole = op.Round(steps)
+    return op.Clip(whole if _is_zero(zero) else whole + op.cast(zero, FLOAT), *limits)
+
+
+def dynamically_quantized(op: Builder, x: Value) -> tuple[Value, Value, Value]:
+    """DynamicQuantizeLinear's outputs, all as floats."""
+    lowest = op.Min(op.ReduceMin(x, keepdims=0), 0)
+    span = op.Max(op.ReduceMax(x, keepdims=0), 0) - lowest
+    scale = span / 255 + op.cast(op.Equal(span, 0), FLOAT)  # 1 for zeros alone, as in onnxruntime
+    zero = op.Round((0 - lowest) / scale)
+    return saturated(op, x / scale, zero, TensorProto.UINT8), scale, zero
+
+
+@lowers("DynamicQuantizeLinear", EXACT)
+def dynamic_quantize_linear(op: Builder, x: Value) -> list[Value]:
+    y, scale, zero = dynamically_quantized(op, x)
+    return [op.cast(y, TensorProto.UINT8), scale, op.cast(zero, TensorProto.UINT8)]
+
+
+def dequantize(op: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
+    """An input of a QLinear operator. A DequantizeLinear lets a compiler keep it in integers."""
+    if is_per_tensor(scale) and (zero is None or is_per_tensor(zero)):
+        return op.DequantizeLinear(x, *(p and along(op, p, x, axis) for p in (scale, zero)))
+    if scale.rank == 1 and (zero is None or zero.shape == scale.shape):
+        return op.DequantizeLinear(x, scale, zero, axis=_from_front(axis, x))
+    return dequantize_linear(op, x, scale, zero, axis=axis)
+
+
+def quantize(op: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
+    """The output of a QLinear operator, which without a zero point has the type of `like`."""
+    zero = zero or op.like(0, like)
+    if not (is_per_tensor(scale) and is_per_tensor(zero)):
+        raise MisfitError("its output has more than one scale")
+    return op.QuantizeLinear(y, along(op, scale, y, 0), along(op, zero, y, 0))
