@@ -19,10 +19,9 @@ from onnxfix.findings import Grade
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Index, Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
-from onnxfix.graph.schemas import NEWEST
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.convert import convert
-from onnxfix.rewrites.lowering import Attempt, lower
+from onnxfix.rewrites.lowering import WRITTEN_IN, Attempt, lower
 from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor
 from onnxfix.shapes import UNKNOWN, Fact, Facts
 from onnxfix.shapes.expr import Dim, symbol, symbols
@@ -34,7 +33,6 @@ Operand: TypeAlias = Any  # a Value, None, a number, an array, or a list of numb
 Size: TypeAlias = int | Value  # a Value is int64[1]
 Objection: TypeAlias = Callable[[Patch], str | None]  # why a node may not be written so
 
-WRITTEN_IN = min(23, NEWEST[""])  # the opset whose operators `op.X` means
 _UNIMPORTED = {"": 13}  # for a model that has no standard operator yet
 
 

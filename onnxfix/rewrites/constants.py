@@ -80,7 +80,9 @@ class Constants:
         facts = self._output_facts(node)
         known: list[Known] | None = None
         if facts and all(map(_is_proven, facts)):
-            known = [Known(fact, partial(_proven_array, fact)) for fact in facts]
+            sources = (self.computed.get((node.scope.home(name), name)) for name in node.inputs)
+            exact = all(source.is_exact for source in sources if source)
+            known = [Known(fact, partial(_proven_array, fact), exact) for fact in facts]
         elif can_evaluate(node):
             known = self._evaluated(node, facts)
         for name, value in zip(node.outputs, known or (), strict=False):

@@ -25,9 +25,13 @@ _SELECTING = """Abs And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr B
     ScatterElements ScatterND Shape Sign Size Slice SpaceToDepth Split Squeeze Tile TopK Transpose
     Trilu Unsqueeze Where Xor""".split()
 _CORRECTLY_ROUNDED = "Add Div Mod Mul Sqrt Sub".split()
-_ROUNDING = """Acos Acosh Asin Asinh Atan Atanh BlackmanWindow Cos Cosh CumSum Einsum Erf Exp Gemm
-    HannWindow Log LogSoftmax MatMul Mean Pow QuantizeLinear Range Reciprocal Resize Sigmoid Sin
-    Sinh Softmax Sum Tan Tanh""".split()
+# Computed in double, which gives the nearest float. T5 cuts a logarithm off to get an index.
+_CURVES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Log Sigmoid Sin Sinh Tan Tanh".split()
+_ROUNDING = (
+    _CURVES
+    + """BlackmanWindow CumSum Einsum Erf Gemm HannWindow LogSoftmax MatMul Mean Pow
+    QuantizeLinear Range Reciprocal Resize Softmax Sum""".split()
+)
 # From which opset on the reference has the operator's meaning.
 _FIRST_OPSET = dict.fromkeys([*REDUCTIONS, *_ROUNDING, *_CORRECTLY_ROUNDED, *_SELECTING], 7)
 _FIRST_OPSET |= {"Softmax": 13, "LogSoftmax": 13, "Resize": 11, "OneHot": 11}
@@ -53,6 +57,8 @@ def is_exact(node: Node, dtypes: set[int]) -> bool:
 def evaluate(node: NodeProto, version: int, inputs: Sequence[Array | None]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to import
 
+    if node.op_type in _CURVES:
+        inputs = [np.asarray(array, np.float64) for array in inputs]
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if name}
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         results = ReferenceEvaluator(node, opsets={"": version}).run(None, feeds)

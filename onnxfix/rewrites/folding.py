@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterable
 
 from onnxfix import limits
+from onnxfix.findings import Grade
+from onnxfix.graph.dtypes import FLOATS
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import Patch, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.constants import Constants, Known, Place
+from onnxfix.rewrites.lowering import loosest
 
 _WEIGHT_BYTES = 1 << 16
 
@@ -53,6 +56,7 @@ class Folding:
             return None
         if node.op == "Identity" and read and pinned.isdisjoint(read):
             patch = self.builder.patch(node)
+            patch.grade = _grade(self.constants.computed[scope, read[0]])
             return patch.replace(patch.input())  # a weight stays one, and is not read
         values = [self.constants.computed[scope, name] for name in read]
         large = [v for v in values if math.prod(v.dims) > limits.INTEGER_VALUES]
@@ -95,14 +99,20 @@ class Folding:
             known = self.constants.computed[node.scope, name]
             is_read = patch.needs(position) if read is None else name in read
             values.append(self._stored(patch.builder, known) if is_read else None)
-            if is_read and not known.is_exact:
-                patch.grade = "rounding"
+            if is_read:
+                patch.grade = loosest(patch.grade, _grade(known))
         return patch.replace(*values)
 
     def _stored(self, op: Builder, known: Known) -> Value:
         if not known.is_deferred:
             return op.const(known.load())
         return op.stored(self.index.weights.derived(known.fact.dtype, known.dims, known.load))
+
+
+def _grade(value: Known) -> Grade:
+    """A runtime packs a matrix once it is a constant, and then sums in another order."""
+    is_matrix = value.fact.dtype in FLOATS and sum(dim > 1 for dim in value.dims) > 1
+    return "exact" if value.is_exact and not is_matrix else "rounding"
 
 
 def _is_worth_storing(value: Known) -> bool:

@@ -11,9 +11,12 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
 from onnxfix.graph.index import plain_domain
 from onnxfix.graph.names import subgraphs
 from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
-from onnxfix.graph.schemas import find_schema, history
+from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import Declared, type_proto
+from onnxfix.rewrites.convert import is_alike
+from onnxfix.rewrites.meanings import MEANINGS
+from onnxfix.rewrites.moves import proto_fits
 from onnxfix.shapes.control import taken_branch
 
 if TYPE_CHECKING:
@@ -122,9 +125,14 @@ class Body:
             domain = plain_domain(node.domain)
             old = self.opsets.get(domain, 1)
             new = self.op.version(domain) or old
-            if find_schema(domain, node.op_type, old) is not find_schema(domain, node.op_type, new):
+            if not is_alike(domain, node.op_type, old, new) and not _carries_over(node, new):
                 raise MisfitError(f"its body nests a {node.op_type} of opset {old}")
             patch.captures.update({n: value for n in node.input if (value := values.get(n))})
+
+
+def _carries_over(node: NodeProto, version: int) -> bool:
+    """Whether the node means the same in that opset as in any where it has this form."""
+    return node.op_type not in MEANINGS and proto_fits(node, version)
 
 
 def _nested_nodes(node: NodeProto) -> Iterator[NodeProto]:

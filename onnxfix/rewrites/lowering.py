@@ -7,15 +7,18 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar, get_args
 
 from onnxfix import limits
 from onnxfix.findings import Grade
 from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.graph.schemas import NEWEST
 from onnxfix.rewrites.convert import convert
 from onnxfix.rewrites.inline import has_schema_body, inline_function, inline_schema_body
+
+WRITTEN_IN = min(23, NEWEST[""])  # the opset whose operators a rewrite gets and writes
 
 EXACT: Grade = "exact"  # the same bits
 ROUNDING: Grade = "rounding"  # the same mathematics in another order, or one quantized step
@@ -31,12 +34,18 @@ class Rewrite:
 
     run: Callable[[Patch], Results]
     grade: Grade
+    function: Callable[..., Results]  # as it was written, for the docs
     form: str = ""
     applies: Callable[[Patch], object] = bool
 
 
 _REWRITES: dict[str, list[Rewrite]] = defaultdict(list)
-_BODIES = Rewrite(inline_function, EXACT), Rewrite(inline_schema_body, ROUNDING)
+_BODIES = (
+    Rewrite(inline_function, EXACT, inline_function),
+    Rewrite(
+        lambda patch: _in_written_opset(patch, inline_schema_body), ROUNDING, inline_schema_body
+    ),
+)
 
 
 def lowers(ops: str, grade: Grade) -> Callable[[Function], Function]:
@@ -47,7 +56,7 @@ def lowers(ops: str, grade: Grade) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        rewrite = Rewrite(lambda patch: _call(function, patch), grade)
+        rewrite = Rewrite(partial(_in_written_opset, run=partial(_call, function)), grade, function)
         for op in ops.split():
             _REWRITES[op].append(rewrite)
         return function
@@ -64,7 +73,9 @@ def reforms(
     """
 
     def register(function: Function) -> Function:
-        rewrite = Rewrite(lambda patch: function(patch.builder, patch), grade, form, applies)
+        rewrite = Rewrite(
+            lambda patch: function(patch.builder, patch), grade, function, form, applies
+        )
         for op in ops.split():
             _REWRITES[op].append(rewrite)
         return function
@@ -165,13 +176,13 @@ def _run(attempt: Attempt) -> Patch | None:
     return patch.replace(*values[: len(patch.outputs)])
 
 
-def _call(function: Callable[..., Results], patch: Patch) -> Results:
-    from onnxfix.rewrites.builder import WRITTEN_IN
-
-    if not patch.domain and patch.schema and patch.version < WRITTEN_IN:
+def _in_written_opset(patch: Patch, run: Callable[[Patch], Results]) -> Results:
+    if not patch.domain and patch.schema and patch.version < WRITTEN_IN and can_lower(patch.op):
         convert(patch, WRITTEN_IN)
-        if patch.replacement is not None:
-            return patch.replacement
+    return run(patch) if patch.replacement is None else patch.replacement
+
+
+def _call(function: Callable[..., Results], patch: Patch) -> Results:
     inputs = list(patch.inputs)
     while inputs and inputs[-1] is None:
         inputs.pop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from onnx import AttributeProto
+from onnx import AttributeProto, NodeProto
 
 from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node, Scope
@@ -39,6 +39,12 @@ def fits(node: Node, version: int) -> bool:
     kinds = tuple([(name, attribute.type) for name, attribute in node.attributes.items()])
     given = tuple(map(bool, node.inputs))
     return _fits(node.domain, node.proto.op_type, version, kinds, given, len(node.outputs))
+
+
+def proto_fits(node: NodeProto, version: int) -> bool:
+    kinds = tuple((attribute.name, attribute.type) for attribute in node.attribute)
+    given = tuple(map(bool, node.input))
+    return _fits(node.domain, node.op_type, version, kinds, given, len(node.output))
 
 
 @lru_cache(maxsize=4096)

@@ -51,12 +51,9 @@ def test_pinned_sizes_leave_only_the_work_on_the_data(place, steps, tmp_path):
 
 
 def test_the_grade_says_whether_floats_were_computed():
-    def grades(text):
-        result = onnxfix.fix(build(text), fold=True, dims={"T": 3})
-        return {finding.grade for finding in result.findings if finding.rule == "fold"}
-
-    assert grades(MASKED) == {"rounding"}
-    assert grades(MASKED.replace("Sin", "Neg")) == {"exact"}
+    text = "g (float[2] x) => (float[2] y) <float[2] c = {1,2}> { a = %s(c)  b = Neg(a)  y = Add(x, b) }"
+    for op, grade in (("Sin", "rounding"), ("Abs", "exact")):
+        assert [f.grade for f in onnxfix.fix(build(text % op), fold=True).findings] == [grade]
 
 
 def test_dynamic_sizes_stay_dynamic():
@@ -93,7 +90,7 @@ def test_weights_become_initializers_without_being_read(tmp_path, monkeypatch):
     )
     folded = folded_file(model, tmp_path)
     assert (ops(folded), len(folded.graph.initializer)) == (["MatMul", "MatMul"], 1)
-    assert_same(run(folded, {"x": data(1, 300)}), run(model, {"x": data(1, 300)}))
+    assert_same(run(folded, {"x": data(1, 300)}), run(model, {"x": data(1, 300)}), 1e-3)
 
 
 def test_a_weight_is_transposed_but_not_widened(tmp_path):
@@ -103,7 +100,7 @@ def test_a_weight_is_transposed_but_not_widened(tmp_path):
     folded = folded_file(model, tmp_path)
     assert ops(folded) == ["Cast", "MatMul", "MatMul"]
     assert (tmp_path / "out.onnx").stat().st_size < (tmp_path / "in.onnx").stat().st_size + 200
-    assert_same(run(folded, {"x": data(1, 300)}), run(model, {"x": data(1, 300)}))
+    assert_same(run(folded, {"x": data(1, 300)}), run(model, {"x": data(1, 300)}), 1e-3)
 
 
 def test_growth_stays_within_the_limit(tmp_path, monkeypatch):

@@ -43,7 +43,9 @@ def lower(context: Context) -> Faults:
 class _Choice:
     def __init__(self, names: Sequence[str], index: Index) -> None:
         self.names, self.index = set(names), index
-        self.forms = {r.form for rewrites in all_rewrites().values() for r in rewrites if r.form}
+        # The forms of any operator ("*") only answer a target's objection.
+        named = (rewrites for op, rewrites in all_rewrites().items() if op != "*")
+        self.forms = {rewrite.form for rewrites in named for rewrite in rewrites if rewrite.form}
         ops = {*all_rewrites(), *index.by_op}
         known = {*ops, *(op.rpartition(".")[2] for op in ops), *self.forms, *_GROUPS}
         for name in sorted(self.names - known):
