@@ -131,7 +131,9 @@ def main():
         for target, counts in totals.items():
             words, why = judge(case, target, arguments.tools.split(","))
             counts.update(words)
-            print(f"{name} in {target}: {', '.join(sorted(words - {'pairs'})) or 'runs'}", flush=True)
+            print(
+                f"{name} in {target}: {', '.join(sorted(words - {'pairs'})) or 'runs'}", flush=True
+            )
             if arguments.why and why.strip():
                 print("    " + why.strip()[:700].replace("\n", "\n    "))
     table(totals)

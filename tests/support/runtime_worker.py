@@ -15,7 +15,6 @@ from pathlib import Path
 
 LOADERS = Path(__file__).parents[2] / "onnxfix" / "targets" / "loaders.py"
 CPU_SECONDS, MEMORY = 150, 8 << 30
-SLOW_TO_START = ("openvino", "qnn", "tvm")  # the others get a new fork for each model
 
 
 def work(loader):
@@ -45,7 +44,8 @@ def serve(runtime):
     while os.read(0, 1):
         if os.fork() == 0:
             work(loader)
-            while runtime in SLOW_TO_START and os.write(answers, b"0\n") and os.read(0, 1):
+            # MNN writes out of bounds, so it gets a new fork for each model.
+            while runtime != "mnn" and os.write(answers, b"0\n") and os.read(0, 1):
                 work(loader)
             os._exit(0)
         os.write(answers, b"%d\n" % os.waitstatus_to_exitcode(os.wait()[1]))

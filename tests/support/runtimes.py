@@ -7,6 +7,7 @@ import atexit
 import hashlib
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -54,8 +55,11 @@ def _run(target, content, names, feed):
     (folder / "model.onnx").unlink(missing_ok=True)  # the last one may still be mapped
     (folder / "model.onnx").write_bytes(content)
     (folder / "job").write_bytes(pickle.dumps((str(folder / "model.onnx"), names, feed)))
-    process.stdin.write(b"\n")
-    status = int(process.stdout.readline())
+    for _ in range(2):  # an earlier model may be to blame for a crash
+        process.stdin.write(b"\n")
+        status = int(process.stdout.readline())
+        if status in (0, -signal.SIGXCPU, -signal.SIGALRM):
+            break
     result = f"crash ({status})" if status else pickle.loads((folder / "result").read_bytes())
     if isinstance(result, str):
         log = (folder / "log").read_text(errors="replace")

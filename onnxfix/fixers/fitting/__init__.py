@@ -1,7 +1,7 @@
 """What only a `--target` asks for."""
 
-from onnxfix.fixers.fitting import target
+from onnxfix.fixers.fitting import header, sizes, table
 
-RULES = (target.dim_name, target.reshape_target)
-HEADER = (target.ir_limit,)
-VERDICTS = (target.dynamic_size,)
+RULES = (sizes.forced_dim, sizes.dim_name, sizes.reshape_target, table.target)
+HEADER = (header.ir_limit,)
+VERDICTS = (sizes.dynamic_size,)

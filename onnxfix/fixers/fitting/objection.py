@@ -1,0 +1,93 @@
+"""Why a target cannot take a node."""
+
+from __future__ import annotations
+
+from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, operands
+from onnxfix.graph.dtypes import dtype_text
+from onnxfix.graph.index import Index, Scope
+from onnxfix.graph.patch import Patch, Value
+from onnxfix.rewrites.lowering import can_lower
+from onnxfix.targets.target import FUNCTIONS, Target
+
+
+class Objector:
+    def __init__(self, target: Target, index: Index) -> None:
+        self.target, self._derived = target, _from_constants(index)
+
+    def __call__(self, patch: Patch) -> str | None:
+        reason = self._reason(patch)
+        return reason and f"{self.target.name} {reason}"
+
+    def is_constant(self, value: Value) -> bool:
+        """A runtime that wants a constant also takes what it can compute from constants."""
+        home = value.builder.scope.home(value.name)
+        return value.is_constant or (home, value.name) in self._derived
+
+    def unwanted_variables(self, patch: Patch) -> list[int]:
+        """The positions of the inputs that would have to be constants."""
+        forms = self.target.forms.get(patch.op, ())
+        names = {form.removesuffix("=data") for form in forms if form.endswith("=data")}
+        names.update(self.target.constants.get(patch.op, ()))
+        positions = [at for at, value in enumerate(patch.inputs) if value]
+        given = zip(positions, operands(patch, self.is_constant), strict=False)
+        return [at for at, operand in given if operand.is_variable and operand.name in names]
+
+    def minds_sizes(self, patch: Patch) -> bool:
+        """Whether static sizes could cure the node, by folding it or by letting a rewrite apply."""
+        is_of_sizes = any(value and value.fact.value for value in patch.outputs)
+        has_cure = self.target.has(patch.op) or can_lower(patch.op)
+        return is_of_sizes or has_cure or patch.op in ("ConstantOfShape", "Range")
+
+    def _reason(self, patch: Patch) -> str | None:
+        target = self.target
+        if patch.callee:
+            return None if target.has(FUNCTIONS) else "has no local functions"
+        if not target.has(patch.op):
+            return f"lacks {patch.op}"
+        low, high = target.versions.get(patch.op, (patch.version, patch.version))
+        if not low <= patch.version <= high:
+            return f"has {patch.op} only in opsets {low} to {high}"
+        given = operands(patch, self.is_constant)
+        return self._types(patch.op, given) or self._rank(given) or self._form(patch, given)
+
+    def _types(self, op: str, given: list[Operand]) -> str | None:
+        has = self.target.element_types
+        for operand in given:
+            dtype = operand.fact.dtype
+            if has is not None and dtype and dtype_text(dtype) not in has:
+                return f"has no type {dtype_text(dtype)}"
+        main, has = main_operand(given), self.target.types.get(op)
+        if main and has is not None and main.fact.dtype and dtype_text(main.fact.dtype) not in has:
+            return f"has no {op} for {dtype_text(main.fact.dtype)}"
+        return None
+
+    def _rank(self, given: list[Operand]) -> str | None:
+        limit = self.target.max_rank
+        rank = max((len(operand.fact.shape or ()) for operand in given), default=0)
+        return f"takes ranks up to {limit}, not {rank}" if limit and rank > limit else None
+
+    def _form(self, patch: Patch, given: list[Operand]) -> str | None:
+        for operand in given:
+            if operand.is_variable and operand.name in self.target.constants.get(patch.op, ()):
+                return f"needs a constant for its input '{operand.name}'"
+        refused = self.target.forms.get(patch.op, ())
+        words = forms_of(patch, given) if refused else set()
+        matches = (form for form in sorted(refused) if words.issuperset(form.split()))
+        return next((f"has no {patch.op} with {_in_prose(form)}" for form in matches), None)
+
+
+def _in_prose(form: str) -> str:
+    words = {"dynamic": "dynamic sizes", "empty": "an empty tensor"}
+    return " and ".join(words.get(word, word.replace("!", "no ")) for word in form.split())
+
+
+def _from_constants(index: Index) -> set[tuple[Scope | None, str]]:
+    """The outputs of nodes that read only constants, by the scope that defines them."""
+    found: set[tuple[Scope | None, str]] = set()
+    for node in index.nodes():
+        scope, names = node.scope, list(filter(None, node.reads()))
+        if names and all(
+            (scope.home(name), name) in found or scope.constant(name) is not None for name in names
+        ):
+            found.update((scope, name) for name in node.outputs)
+    return found

@@ -1,0 +1,105 @@
+"""Finding a target's file, and laying it over those that it inherits."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from dataclasses import replace
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+from onnxfix.errors import UsageError
+from onnxfix.targets import TARGETS, Target
+from onnxfix.targets.checking import check_table, nearest
+
+DATA = Path(__file__).with_name("data")
+Table = dict[str, Any]
+
+
+def read_target(name: str) -> Target:
+    if name.endswith(".toml"):
+        return _layer(Target(), Path(name), ())
+    return _built_in(name)
+
+
+@cache
+def _built_in(name: str) -> Target:
+    return _layer(Target(), _locate(name), ())
+
+
+def _locate(name: str) -> Path:
+    if name in TARGETS:
+        return DATA / f"{name}.toml"
+    match = re.fullmatch(r"onnxruntime(?:==(\d+)\.(\d+)(?:\..*)?)?", name)
+    if not match:
+        known = ["onnxruntime", "onnxruntime==X.Y", *TARGETS]
+        raise UsageError(
+            f"unknown target '{name}'; {nearest(name, known)}"
+            f"the targets are {', '.join(known)}, or a .toml file of your own"
+        )
+    files = {_numbers(path.stem): path for path in DATA.glob("onnxruntime/*.toml")}
+    wanted = (int(match[1]), int(match[2])) if match[1] else _installed_release() or max(files)
+    if wanted < min(files):
+        raise UsageError("onnxruntime before 1.0 is not known; describe it in a .toml file")
+    return files[max(known for known in files if known <= wanted)]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _installed_release() -> tuple[int, ...]:
+    from onnxfix.targets.loaders import LOADERS
+
+    return _numbers(LOADERS["onnxruntime"].version() or "")
+
+
+def _read(path: Path) -> Table:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read the target {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise UsageError(f"the target {path} is not TOML: {error}") from error
+    if DATA not in path.parents:
+        check_table(table, path)
+    return table
+
+
+def _layer(base: Target, path: Path, heirs: tuple[Path, ...]) -> Target:
+    """`base` with the limits of this file, and of those that it inherits."""
+    if path.resolve() in heirs:
+        raise UsageError(f"the target {path} inherits from itself")
+    table = _read(path)
+    parents = table.pop("inherits", [])
+    for parent in [parents] if isinstance(parents, str) else parents:
+        found = path.parent / parent if parent.endswith(".toml") else _locate(parent)
+        base = _layer(base, found, (*heirs, path.resolve()))
+    if path.parent == DATA / "onnxruntime":
+        base = replace(base, name=f"onnxruntime {path.stem}", release=path.stem)
+    else:
+        base = replace(base, name=path.stem)
+    return reduce(_set, table.items(), base)
+
+
+def _set(target: Target, entry: tuple[str, Any]) -> Target:
+    """Lists of what is refused add up. All else takes the place of what was inherited."""
+    key, value = entry
+    if key == "adds":
+        operators = None if target.operators is None else target.operators.union(value)
+        return replace(target, operators=operators, lacks=target.lacks.difference(value))
+    old = getattr(target, key)
+    if key in ("lacks", "workarounds"):
+        value = old.union(value)
+    elif key in ("operators", "element_types"):
+        value = frozenset(value)
+    elif key == "opset":
+        value = tuple(value)
+    elif key == "versions":
+        value = old | {op: tuple(span) for op, span in value.items()}
+    elif key == "types":
+        value = old | {op: frozenset(names) for op, names in value.items()}
+    elif key in ("constants", "forms"):
+        value = old | {op: frozenset([*old.get(op, ()), *words]) for op, words in value.items()}
+    return replace(target, **{key: value})
