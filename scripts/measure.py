@@ -89,7 +89,7 @@ class Trial:
         for probe in self.passed:
             names = filter(None, probe.node.input)
             for name, operand in zip(names, probe.operands, strict=False):
-                if name not in probe.fed and operand.name not in tried:
+                if not operand.is_variable and operand.name not in tried:
                     tried.add(operand.name)
                     self._vary_input(probe, name)
         any(self.attempt(replace(probe, is_dynamic=True)) for probe in self.passed[:3])
@@ -98,7 +98,7 @@ class Trial:
                 self.attempt(base.with_type(getattr(TensorProto, name.upper())))
 
     def _vary_input(self, probe, name):
-        fails = not self.attempt(replace(probe, fed=probe.fed | {name}))
+        fails = not self.attempt(replace(probe, fed=probe.fed | {name}, computed=""))
         if fails and probe.arrays[name].dtype == np.int64:
             self.attempt(replace(probe, computed=name))
 
@@ -170,8 +170,8 @@ def _stored_types(target):
 
 
 def _is_composite(op):
-    """Whether it can be written in others: it has a function body, or is onnxruntime's own."""
-    return not history("", op) or has_body(history("", op)[-1])
+    """Whether it can be written in others: it came as a function, or is onnxruntime's own."""
+    return not history("", op) or has_body(history("", op)[0])
 
 
 def measure(target):

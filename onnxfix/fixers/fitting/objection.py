@@ -6,8 +6,10 @@ from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, o
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.index import Index, Scope
 from onnxfix.graph.patch import Patch, Value
-from onnxfix.rewrites.lowering import can_lower
 from onnxfix.targets.target import FUNCTIONS, Target
+
+# Parts of the reasons that static sizes can remove.
+DYNAMIC, NEEDS_CONSTANT = "dynamic sizes", "needs a constant"
 
 
 class Objector:
@@ -31,12 +33,6 @@ class Objector:
         positions = [at for at, value in enumerate(patch.inputs) if value]
         given = zip(positions, operands(patch, self.is_constant), strict=False)
         return [at for at, operand in given if operand.is_variable and operand.name in names]
-
-    def minds_sizes(self, patch: Patch) -> bool:
-        """Whether static sizes could cure the node, by folding it or by letting a rewrite apply."""
-        is_of_sizes = any(value and value.fact.value for value in patch.outputs)
-        has_cure = self.target.has(patch.op) or can_lower(patch.op)
-        return is_of_sizes or has_cure or patch.op in ("ConstantOfShape", "Range")
 
     def _reason(self, patch: Patch) -> str | None:
         target = self.target
@@ -69,7 +65,7 @@ class Objector:
     def _form(self, patch: Patch, given: list[Operand]) -> str | None:
         for operand in given:
             if operand.is_variable and operand.name in self.target.constants.get(patch.op, ()):
-                return f"needs a constant for its input '{operand.name}'"
+                return f"{NEEDS_CONSTANT} for its input '{operand.name}'"
         refused = self.target.forms.get(patch.op, ())
         words = forms_of(patch, given) if refused else set()
         matches = (form for form in sorted(refused) if words.issuperset(form.split()))
@@ -77,8 +73,9 @@ class Objector:
 
 
 def _in_prose(form: str) -> str:
-    words = {"dynamic": "dynamic sizes", "empty": "an empty tensor"}
-    return " and ".join(words.get(word, word.replace("!", "no ")) for word in form.split())
+    words = {"dynamic": DYNAMIC, "empty": "an empty tensor"}
+    text = " and ".join(words.get(word, word) for word in form.split())
+    return text.replace("!", "no ").replace("=data", " from the data")
 
 
 def _from_constants(index: Index) -> set[tuple[Scope | None, str]]:

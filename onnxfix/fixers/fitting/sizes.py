@@ -13,7 +13,7 @@ from onnxfix.graph.index import Index, Node
 from onnxfix.graph.names import identifier
 from onnxfix.rewrites.chunks import Split
 from onnxfix.shapes.expr import Expr
-from onnxfix.shapes.symbols import name_of
+from onnxfix.shapes.symbols import VARIES, has_kind, name_of
 
 
 @rule("forced-dim", "warning", repeats=True, requested=True)
@@ -92,14 +92,17 @@ def _with_narrowed_shapes(index: Index) -> Iterator[Node]:
 def dynamic_size(context: Context) -> Faults:
     """A size is dynamic where the target needs a number.
 
-    A static target, such as QNN, needs all sizes, and tract those of a Split. The finding gives the
-    `--dim` that pins the size, or names the node where it comes to depend on the data.
+    A static target, such as QNN, needs all sizes, tract those of a Split, and CANN outputs whose
+    sizes follow from those of the inputs. The finding gives the `--dim` that pins the size, or
+    names the node where it comes to depend on the data.
     """
     if context.target.static:
         # All other sizes follow from those of the inputs.
         yield from list(_dynamic_inputs(context)) or _dynamic_outputs(context)
     elif context.target.constant_split:
         yield from _dynamic_splits(context)
+    elif context.target.static_outputs:
+        yield from _outputs_sized_by_data(context)
 
 
 def _dynamic_inputs(context: Context) -> Faults:
@@ -127,6 +130,14 @@ def _dynamic_outputs(context: Context) -> Faults:
             ]
             cause = "; ".join(causes) or "its rank is not proven"
             yield Fault(claim, f"{context.target.name} needs its size, but {cause}")
+
+
+def _outputs_sized_by_data(context: Context) -> Faults:
+    for claim in context.claims:
+        for axis, dim in enumerate(claim.proven_dims() if claim.is_model_output else ()):
+            if dim is not None and has_kind(dim, VARIES):
+                cause = f"axis {axis} {why_dynamic(context, dim)}"
+                yield Fault(claim, f"{context.target.name} needs its size, but {cause}")
 
 
 def _dynamic_splits(context: Context) -> Faults:

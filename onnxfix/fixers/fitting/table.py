@@ -6,9 +6,10 @@ import shlex
 
 from onnxfix.findings import count_text
 from onnxfix.fixers.fitting.advice import deciding_inputs, dims_of, pins
-from onnxfix.fixers.fitting.objection import Objector
+from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Patch
 from onnxfix.rewrites.plan import nodes_text, plan
 
 
@@ -41,12 +42,13 @@ def target(context: Context) -> Faults:
 
 def _way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
     """None where the rule dynamic-size says all that is needed."""
-    first = context.builder.patch(next(iter(refusals)))
+    node, reason = next(iter(refusals.items()))
+    first = context.builder.patch(node)
     options = [
         f"--input-value {shlex.quote(f'{name}=V')}"
         for name in deciding_inputs(context, refusals, objector.unwanted_variables(first))
     ]
-    dims = dims_of(context, refusals) if objector.minds_sizes(first) else set()
+    dims = dims_of(context, refusals) if _minds_sizes(first, reason) else set()
     if dims and context.target.static and not options:
         return None
     if dims or options:
@@ -54,3 +56,11 @@ def _way_out(context: Context, objector: Objector, refusals: dict[Node, str]) ->
     if first.domain and not first.schema and not first.domain.startswith("com.microsoft"):
         return "if you register it there, name it under `adds` in a target file of your own"
     return "export the model without it, or cut the model there"
+
+
+def _minds_sizes(patch: Patch, reason: str) -> bool:
+    """Whether static sizes could cure the node, by folding it or by letting a rewrite apply."""
+    computes_sizes = any(value and value.fact.value for value in patch.outputs)
+    if computes_sizes or patch.op in ("ConstantOfShape", "Range"):
+        return True
+    return any(part in reason for part in (DYNAMIC, NEEDS_CONSTANT, "--dim", "needs Shape"))
