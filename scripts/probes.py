@@ -104,7 +104,7 @@ class Probe:
             value.fact = _fact(self.arrays[value.name], value.name not in self.fed)
         for value, array in zip(filter(None, patch.outputs), self.expected, strict=True):
             value.fact = _fact(array, False)
-        return patch, operands(patch, lambda value: value.is_constant)
+        return patch, operands(patch)
 
     @property
     def operands(self):

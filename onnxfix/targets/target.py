@@ -60,6 +60,10 @@ class Target:
         return {domain: limit for domain, limit in limits.items() if limit}
 
     @property
+    def folds(self) -> bool:
+        return self.fold or self.static
+
+    @property
     def constant_split(self) -> bool:
         return "split" in self.constants.get("Split", ())
 
@@ -81,4 +85,4 @@ class Target:
 
     @property
     def inline_if(self) -> bool:
-        return self.fold or self.static or not self.has("If") or "proven-if" in self.workarounds
+        return self.folds or not self.has("If") or "proven-if" in self.workarounds

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from onnxfix.fixers.context import Context
+from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Patch
+from onnxfix.graph.sources import feeding_inputs
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, names_in
 
@@ -33,7 +36,33 @@ def why_dynamic(context: Context, dim: Dim | None) -> str:
     return f"is dynamic; pin it with {pins(names_in(dim))}"
 
 
-def dims_of(context: Context, nodes: Iterable[Node]) -> set[str]:
+def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
+    """For nodes of one operator. None where the rule dynamic-size says all that is needed."""
+    node, reason = next(iter(refusals.items()))
+    first = context.builder.patch(node)
+    settings = _deciding_inputs(context, node, objector.unwanted_variables(first))
+    options = [f"--input-value {shlex.quote(f'{name}=...')}" for name in settings]
+    dims = _dims_of(context, refusals) if _minds_sizes(first, reason) else set()
+    if dims and context.target.static and not options:
+        return None
+    if dims or options:
+        return f"add {' '.join([*options, pins(dims)]).strip()}"
+    if "--unsafe-fixes" in reason:
+        return "add that, and check the result with --verify"
+    if first.domain and not first.schema and not first.domain.startswith("com.microsoft"):
+        return "if you register it there, name it under `adds` in a target file of your own"
+    return "export the model without it, or cut the model there"
+
+
+def _minds_sizes(patch: Patch, reason: str) -> bool:
+    """Whether static sizes could cure the node, by folding it or by letting a rewrite apply."""
+    computes_sizes = any(value and value.fact.value for value in patch.outputs)
+    if computes_sizes or patch.op in ("ConstantOfShape", "Range"):
+        return True
+    return any(part in reason for part in (DYNAMIC, NEEDS_CONSTANT, "--dim", "needs Shape"))
+
+
+def _dims_of(context: Context, nodes: Iterable[Node]) -> set[str]:
     """The input dims that the sizes and values around these nodes follow."""
     facts = {
         context.facts.get(node.scope, name)
@@ -44,24 +73,17 @@ def dims_of(context: Context, nodes: Iterable[Node]) -> set[str]:
     return {name for item in items for name in names_in(item)} & context.input_dim_names
 
 
-def deciding_inputs(
-    context: Context, nodes: Collection[Node], positions: Collection[int]
-) -> list[str]:
-    """The model's small inputs that choose a branch, or that feed these inputs of the nodes."""
-    owners = {owner for node in nodes for owner in _with_owners(node)}
-    asked = [(o, name) for o in owners for name in o.inputs[: _CONTROL.get(o.op, 0)]]
-    asked += [(node, node.input(at)) for node in nodes for at in positions]
-    found, seen, main = set(), set(), context.index.main
-    while asked:
-        node, name = asked.pop()
-        producer = node.scope.producer(name)
-        if producer is None and node.scope.home(name) is main and name in context.inputs:
-            found.add(name)
-        elif producer and producer not in seen and producer.op not in ("Shape", "Size"):
-            seen.add(producer)
-            asked += [(producer, read) for read in producer.reads()]
-    are_settings = all(_is_setting(context.inputs[name].dims) for name in found)
-    return sorted(found) if are_settings else []
+def _deciding_inputs(context: Context, node: Node, positions: list[int]) -> list[str]:
+    """The small inputs that choose the branch of the node, or that feed these positions."""
+    asked = [(node, node.input(at)) for at in positions]
+    for owner in _with_owners(node):
+        asked += [(owner, name) for name in owner.inputs[: _CONTROL.get(owner.op, 0)]]
+    found = set()
+    for reader, name in asked:
+        inputs = feeding_inputs(reader.scope, name)
+        if all(_is_setting(context.inputs[each].dims) for each in inputs):
+            found.update(inputs)
+    return sorted(found)
 
 
 def _with_owners(node: Node | None) -> Iterator[Node]:

@@ -5,11 +5,11 @@ The script that measures the runtimes uses the same words. docs/targets.md expla
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxfix.graph.dtypes import dtype_text
-from onnxfix.graph.patch import Patch, Value
+from onnxfix.graph.patch import Patch
 from onnxfix.shapes.facts import Fact
 
 # Lists that mean the same as their absence when every element has this value.
@@ -25,7 +25,7 @@ class Operand(NamedTuple):
     has_choice: bool  # of element types
 
 
-def operands(patch: Patch, is_constant: Callable[[Value], bool]) -> list[Operand]:
+def operands(patch: Patch) -> list[Operand]:
     found, schema = [], patch.schema
     for side, values in (("input", patch.inputs), ("output", patch.outputs)):
         for at, value in enumerate(values):
@@ -33,7 +33,7 @@ def operands(patch: Patch, is_constant: Callable[[Value], bool]) -> list[Operand
                 continue
             formal = getattr(schema, side)(at) if schema else None
             name = formal.name if formal else f"{side}{at}"
-            is_variable = side == "input" and not is_constant(value)
+            is_variable = side == "input" and not value.is_constant
             has_choice = formal is None or len(formal.types) > 1
             found.append(Operand(name, value.fact, is_variable, has_choice))
     return found

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, operands
 from onnxfix.graph.dtypes import dtype_text
-from onnxfix.graph.index import Index, Scope
-from onnxfix.graph.patch import Patch, Value
+from onnxfix.graph.patch import Patch
 from onnxfix.targets.target import FUNCTIONS, Target
 
 # Parts of the reasons that static sizes can remove.
@@ -13,17 +12,12 @@ DYNAMIC, NEEDS_CONSTANT = "dynamic sizes", "needs a constant"
 
 
 class Objector:
-    def __init__(self, target: Target, index: Index) -> None:
-        self.target, self._derived = target, _from_constants(index)
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     def __call__(self, patch: Patch) -> str | None:
-        reason = self._reason(patch)
+        reason = None if _is_folded_next(patch) else self._reason(patch)
         return reason and f"{self.target.name} {reason}"
-
-    def is_constant(self, value: Value) -> bool:
-        """A runtime that wants a constant also takes what it can compute from constants."""
-        home = value.builder.scope.home(value.name)
-        return value.is_constant or (home, value.name) in self._derived
 
     def unwanted_variables(self, patch: Patch) -> list[int]:
         """The positions of the inputs that would have to be constants."""
@@ -31,7 +25,7 @@ class Objector:
         names = {form.removesuffix("=data") for form in forms if form.endswith("=data")}
         names.update(self.target.constants.get(patch.op, ()))
         positions = [at for at, value in enumerate(patch.inputs) if value]
-        given = zip(positions, operands(patch, self.is_constant), strict=False)
+        given = zip(positions, operands(patch), strict=False)
         return [at for at, operand in given if operand.is_variable and operand.name in names]
 
     def _reason(self, patch: Patch) -> str | None:
@@ -43,7 +37,7 @@ class Objector:
         low, high = target.versions.get(patch.op, (patch.version, patch.version))
         if not low <= patch.version <= high:
             return f"has {patch.op} only in opsets {low} to {high}"
-        given = operands(patch, self.is_constant)
+        given = operands(patch)
         return self._types(patch.op, given) or self._rank(given) or self._form(patch, given)
 
     def _types(self, op: str, given: list[Operand]) -> str | None:
@@ -78,13 +72,7 @@ def _in_prose(form: str) -> str:
     return text.replace("!", "no ").replace("=data", " from the data")
 
 
-def _from_constants(index: Index) -> set[tuple[Scope | None, str]]:
-    """The outputs of nodes that read only constants, by the scope that defines them."""
-    found: set[tuple[Scope | None, str]] = set()
-    for node in index.nodes():
-        scope, names = node.scope, list(filter(None, node.reads()))
-        if names and all(
-            (scope.home(name), name) in found or scope.constant(name) is not None for name in names
-        ):
-            found.update((scope, name) for name in node.outputs)
-    return found
+def _is_folded_next(patch: Patch) -> bool:
+    """A rewrite may use any operator on constants, since the next round makes a constant of it."""
+    on_constants = all(value.is_constant for value in filter(None, patch.outputs))
+    return patch.node is None and on_constants and patch.op != "DequantizeLinear"

@@ -22,7 +22,7 @@ def forced_dim(context: Context) -> Faults:
 
     A Conv does that to `num_channels`. Targets that fold or need static sizes get the number.
     """
-    if not (context.target.static or context.target.fold) or not context.input_dim_names:
+    if not context.target.folds or not context.input_dim_names:
         return
     equal = [(a, b) for a, relation, b in context.facts.conditions if relation == "=="]
     forced = {
