@@ -39,6 +39,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     rest = polynomial({monomial: factor % b for monomial, factor in a.terms.items()})
     if isinstance(rest, int):
         return whole
+    factors = [factor for monomial, factor in rest.terms.items() if monomial]
+    if 2 * sum(factors) > b * len(factors):  # (3*n) // 4 is n - (n + 3) // 4
+        return whole - floordiv(b - 1 - rest, b)
     common = math.gcd(b, rest.step)
     if common > 1:
         reduced = polynomial(
@@ -164,6 +167,16 @@ def _combine(kind: str, args: list[Dim], lo: int, hi: int) -> Dim:
 def is_positive(dim: Dim) -> Dim:
     """1 where the dim is above 0, and else 0."""
     return minimum(maximum(dim, 0), 1)
+
+
+def margins(condition: Dim) -> list[Dim]:
+    """Dims that are all positive where a condition of 0 or 1 holds, and only there."""
+    found = []
+    for operand in operands("min", condition):
+        clamped = operands("max", operand)
+        if operand != 1:
+            found.append(clamped[0] if clamped[1:] == (0,) else operand)
+    return found
 
 
 def select(condition: Dim, a: Dim, b: Dim) -> Dim:

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from onnxfix import limits
-from onnxfix.graph.index import Attributes, Node, attribute_value
-from onnxfix.shapes.algebra import at_most, broadcast, differ, floordiv
+from onnxfix.graph.index import Attributes, Node, Scope, attribute_value
+from onnxfix.shapes.algebra import broadcast, differ, maximum, minimum, operands
 from onnxfix.shapes.expr import Dim, Expr
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
+from onnxfix.shapes.rules import RULES
 from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readable
 
 if TYPE_CHECKING:
     from onnxfix.shapes.walk import Walker
 
-Inference: TypeAlias = "Callable[[Call], Fact | list[Fact]]"
-INFERENCES: dict[str, Inference] = {}
 Axis: TypeAlias = tuple[int, int]  # an input's position, and an axis of it
-
-
-def infers(ops: str) -> Callable[[Inference], Inference]:
-    """Register a rule. It may leave out the element types, which the schema then gives."""
-
-    def register(function: Inference) -> Inference:
-        INFERENCES.update(dict.fromkeys(ops.split(), function))
-        return function
-
-    return register
+INFERENCES = RULES
+_WIDEST_BROADCAST = 6  # sizes; one of more is a fresh symbol
 
 
 class UnprovenError(Exception):
@@ -52,7 +43,15 @@ class Call:
     def get(self, name: str, default: Any = None) -> Any:
         attribute = self.attributes.get(name)
         value = attribute_value(attribute, default)
-        if value is None and attribute is not None:
+        is_mistyped = default is not None and type(value) is not type(default)
+        if is_mistyped or (value is None and attribute is not None):
+            raise UnprovenError
+        return value
+
+    def positive(self, name: str) -> int:
+        """An attribute that has to be there, and above 0."""
+        value: int = self.get(name, 0)
+        if value <= 0:
             raise UnprovenError
         return value
 
@@ -62,9 +61,10 @@ class Call:
     def input(self, position: int) -> Fact:
         return self.inputs[position] if position < len(self.inputs) else UNKNOWN
 
-    def shape(self, position: int = 0) -> Shape:
+    def shape(self, position: int = 0, *ranks: int, least: int = 0) -> Shape:
+        """Of an input that has one of these ranks, or any from `least` on."""
         shape = self.input(position).shape
-        if shape is None:
+        if shape is None or len(shape) < least or (ranks and len(shape) not in ranks):
             raise UnprovenError
         return shape
 
@@ -81,9 +81,27 @@ class Call:
             raise UnprovenError
         return [None] * count
 
-    def dims(self, position: int, attribute: str = "") -> list[Dim | None]:
+    def dims(
+        self, position: int, attribute: str = "", count: int | None = None
+    ) -> list[Dim | None]:
+        """The elements as sizes. With `count`, there have to be that many."""
+        is_hidden = self.input(position).value is None and attribute not in self.attributes
+        if count is not None and is_hidden:
+            return [None] * count
         elements = self.elements(position, attribute)
+        if count not in (None, len(elements)):
+            raise UnprovenError
         return [item if isinstance(item, int | Expr) else None for item in elements]
+
+    def sizes(self, position: int, count: int | None = None) -> Shape:
+        """The elements as a shape, with a fresh symbol for each that is not known."""
+        return tuple(self.or_fresh(dim, position) for dim in self.dims(position, count=count))
+
+    def body(self, name: str, inputs: int, outputs: int) -> Scope:
+        body = self.node.body(name)
+        if body is None or (len(body.inputs), len(body.outputs)) != (inputs, outputs):
+            raise UnprovenError
+        return body
 
     def axis(self, axis: Any, rank: int) -> int:
         if type(axis) is not int:
@@ -94,30 +112,62 @@ class Call:
 
     def fresh(self, *positions: int) -> Expr:
         """A size that follows from the values of these inputs, which are not known."""
-        feeds = self.walker.fed
-        fed = any(self.node.input(position) in feeds for position in positions)
+        fed = any(self.walker.is_fed(self.node.input(position)) for position in positions)
         return self.walker.facts.fresh(FED if fed else UNPROVEN, self.node)
+
+    def disputed(self) -> Expr:
+        """A size that onnx and onnxruntime count differently."""
+        dim = self.fresh()
+        self.walker.facts.disputed.add(dim.text)
+        return dim
 
     def or_fresh(self, dim: Dim | None, *positions: int) -> Dim:
         return self.fresh(*positions) if dim is None else dim
 
     def data_dependent(self, position: int = 0) -> Expr:
-        varies = self.node.input(position) in self.walker.data
+        varies = self.walker.is_data(self.node.input(position))
         return self.walker.facts.fresh(VARIES if varies else UNPROVEN, self.node)
 
     def is_size(self, dim: Dim) -> bool:
         """Whether it cannot be negative. H - 2 cannot if some tensor has that size."""
-        return dim in self.walker.sizes or at_most(0, dim)
+        return self.walker.facts.bounds.is_size(dim)
 
     def note_sizes(self, *dims: Dim) -> None:
         for dim in dims:
-            if isinstance(dim, Expr) and dim.lo < 0:
-                # If 2*n - 1 is a size, then n - 1 is not negative either.
-                self.walker.sizes.update(dict.fromkeys([dim, floordiv(dim, dim.step)]))
+            self.walker.facts.bounds.note(dim)
+
+    def minimum(self, a: Dim, b: Dim) -> Dim:
+        if self.is_size(b - a):
+            return a
+        return b if self.is_size(a - b) else minimum(a, b)
+
+    def maximum(self, a: Dim, b: Dim) -> Dim:
+        if self.is_size(a - b):
+            return a
+        return b if self.is_size(b - a) else maximum(a, b)
 
     def require(self, a: Dim, relation: str, b: Dim) -> None:
         if self.walker.certain and a != b and (isinstance(a, Expr) or isinstance(b, Expr)):
             self.walker.facts.conditions.add((a, relation, b))
+
+    def need(self, axis: Axis, size: Dim, reason: str) -> None:
+        """An axis that has to have this size."""
+        dim = self.shape(axis[0])[axis[1]]
+        if dim != size and differ(dim, size):
+            self.refuse(axis, f"but {reason} {readable(size)}")
+        self.require(dim, "==", size)
+
+    def need_at_least(self, axis: Axis, size: Dim, problem: str) -> None:
+        dim = self.shape(axis[0])[axis[1]]
+        if self.is_size(size - dim - 1):
+            self.refuse(axis, problem)
+        self.require(size, "<=", dim)
+        self.note_sizes(dim - size)
+
+    def need_multiple(self, axis: Axis, divisor: Dim) -> None:
+        dim = self.shape(axis[0])[axis[1]]
+        if isinstance(dim, int) and isinstance(divisor, int) and divisor and dim % divisor:
+            self.refuse(axis, f"which does not divide by {divisor}")
 
     def same(self, first: Axis, second: Axis) -> Dim:
         """Two axes that have to be equal. Returns the plainer spelling."""
@@ -136,19 +186,31 @@ class Call:
             result[:0] = [1] * (len(shape) - len(result))
             for axis in range(-len(shape), 0):
                 a, b = result[axis], shape[axis]
-                if a == b or b == 1:
-                    continue
-                if a != 1:
-                    if isinstance(a, int) and isinstance(b, int):
-                        other = next(p for p, s in enumerate(shapes) if s[axis:][:1] == (a,))
-                        axis -= trailing
-                        self.clash((other, axis), (position, axis), "equal, or one of them 1")
-                    self.require(a, "broadcast", b)
-                result[axis] = broadcast(a, b)
+                if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
+                    other = next(p for p, s in enumerate(shapes) if s[axis:][:1] == (a,))
+                    axis -= trailing
+                    self.clash((other, axis), (position, axis), "equal, or one of them 1")
+                result[axis] = self.broadcast_dim(a, b)
         return tuple(result)
+
+    def broadcast_dim(self, a: Dim, b: Dim) -> Dim:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        self.require(a, "broadcast", b)
+        are_formulas = isinstance(a, Expr) and isinstance(b, Expr)
+        if are_formulas and (never_one := [dim for dim in (a, b) if self.is_size(dim - 2)]):
+            return plainest(*never_one)
+        dim = broadcast(a, b)
+        return self.fresh() if len(operands("broadcast", dim)) > _WIDEST_BROADCAST else dim
 
     def describe(self, position: int) -> str:
         return f"'{self.node.input(position)}' {self.input(position)}"
+
+    def refuse(self, axis: Axis, problem: str) -> NoReturn:
+        position, shape = axis[0], self.shape(axis[0])
+        at = axis[1] % len(shape)
+        size = readable(shape[at])
+        raise ConflictError(f"axis {at} of {self.describe(position)} is {size}, {problem}", axis=at)
 
     def clash(self, first: Axis, second: Axis, demand: str) -> NoReturn:
         axes = [axis % len(self.shape(position)) for position, axis in (first, second)]
@@ -164,7 +226,10 @@ class Call:
 
 
 def plainest(*dims: Dim) -> Dim:
-    return min(dims, key=lambda d: (isinstance(d, Expr), bool(fresh_symbols(d)), len(str(d))))
+    """Of sizes that are equal in every run: a number, or else the shortest formula."""
+    return min(
+        dims, key=lambda d: (isinstance(d, Expr), bool(fresh_symbols(d)), len(str(d)), str(d))
+    )
 
 
 def replaced(shape: Sequence[Dim], axis: int, dim: Dim) -> Shape:

@@ -3,13 +3,15 @@
 from collections import defaultdict
 
 from onnxfix.graph.dtypes import INTEGERS
-from onnxfix.graph.schemas import history
+from onnxfix.graph.index import Node
+from onnxfix.graph.schemas import Schema, history
 from onnxfix.shapes.call import Call
+from onnxfix.shapes.rules import is_checked_version
 
 
 def output_dtypes(call: Call) -> list[int]:
     node = call.node
-    schema = node.schema or next(reversed(history(node.domain, node.proto.op_type)), None)
+    schema = node.schema or _nearest_schema(node)
     if schema is None:
         return [0] * len(node.outputs)
     shared: dict[str | None, list[int]] = defaultdict(list)
@@ -26,6 +28,14 @@ def output_dtypes(call: Call) -> list[int]:
         else:
             dtypes.append(bound.get(parameter.variable, 0) if parameter else 0)
     return dtypes
+
+
+def _nearest_schema(node: Node) -> Schema | None:
+    """For an operator that the model's opset lacks."""
+    # Below opset 17 that is onnxruntime's own operator, whose inputs may differ in type.
+    if node.op == "LayerNormalization" or not is_checked_version(node):
+        return None
+    return next(reversed(history(node.domain, node.proto.op_type)), None)
 
 
 def _common_dtype(call: Call, positions: list[int]) -> int:

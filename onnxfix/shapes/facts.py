@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from onnx import TypeProto
+import numpy as np
+from onnx import TensorProto, TypeProto
 
+from onnxfix import limits
 from onnxfix.findings import shape_text
+from onnxfix.graph.dtypes import NUMPY
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.types import Declared, declared
+from onnxfix.graph.weights import Weights
 from onnxfix.shapes.algebra import differ
+from onnxfix.shapes.bounds import Bounds
 from onnxfix.shapes.expr import Dim, Expr, symbol, symbols
 from onnxfix.shapes.names import DimNames
 from onnxfix.shapes.symbols import UNPROVEN, VARIES, has_kind, readable
-from onnxfix.shapes.values import constant_values
+from onnxfix.shapes.values import FOLLOWED, elements_of
 
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+class Ramp(NamedTuple):
+    """The flattened elements of a tensor of any length: start, start + step and so on."""
+
+    start: Dim
+    step: int
+
+
+class Chunks(NamedTuple):
+    """A sequence that holds an axis of size `total` in pieces of `step`, and then the rest."""
+
+    axis: int
+    total: Dim
+    step: Dim
 
 
 class Fact(NamedTuple):
@@ -27,7 +49,9 @@ class Fact(NamedTuple):
     value: tuple[Any, ...] | None = None  # flattened: a Dim, float or Ratio each, or None
     dtype: int = 0
     wrap: tuple[str, ...] = ()  # "sequence" and "optional", outermost first
-    items: tuple[Fact, ...] | None = None  # of a sequence whose length is known
+    items: tuple[Fact, ...] | None = None  # of a sequence whose length is a number
+    length: Dim | None = None  # of any other sequence
+    pattern: Ramp | Chunks | None = None
 
     @property
     def ints(self) -> list[int] | None:
@@ -42,10 +66,13 @@ class Fact(NamedTuple):
         return self.value[0] if self.value else None
 
     def dim(self, axis: int | None) -> Dim | None:
-        rank = len(self.shape or ())
-        return (
-            self.shape[axis] if self.shape and axis is not None and -rank <= axis < rank else None
-        )
+        if self.shape is None or axis is None:
+            return None
+        return self.shape[axis] if -len(self.shape) <= axis < len(self.shape) else None
+
+    def reshaped(self, shape: Iterable[Dim]) -> Fact:
+        """The same elements in another shape."""
+        return Fact(tuple(shape), self.value, pattern=self.pattern)
 
     def __str__(self) -> str:
         return shape_text(None if self.shape is None else map(readable, self.shape))
@@ -72,10 +99,12 @@ class Facts:
     mixed_types: list[Node] = field(default_factory=list)  # inputs that should share a type
     # What every run needs of the sizes, as (a, "==" or "<=" or "broadcast", b).
     conditions: set[tuple[Dim, str, Dim]] = field(default_factory=set)
+    bounds: Bounds = field(default_factory=Bounds)
     origins: dict[str, Node | None] = field(default_factory=dict)  # of the fresh symbols
     any_rank: dict[str, str] = field(default_factory=dict)  # values, with the input that opens it
     names: DimNames = field(default_factory=DimNames)  # of the inputs' dims
     disputed: set[str] = field(default_factory=set)  # symbols that onnx and runtimes count apart
+    data: set[str] | None = None  # values that follow from the inputs' contents, once asked for
 
     def get(self, scope: Scope, name: str) -> Fact:
         fact = self.values[scope].get(name)
@@ -118,7 +147,10 @@ class Facts:
                 return dims[0]
             known = not any(has_kind(dim, UNPROVEN) for dim in dims)
             varies = known or any(differ(dims[0], dim) for dim in dims[1:])
-            return self.fresh(VARIES if varies else UNPROVEN, origin)
+            merged = self.fresh(VARIES if varies else UNPROVEN, origin)
+            if any(map(self.is_disputed, dims)):
+                self.disputed.add(merged.text)
+            return merged
 
         return Fact(tuple(map(merge, zip(*shapes, strict=True))), None, dtype, wrap)
 
@@ -127,7 +159,26 @@ def constant_fact(scope: Scope, name: str) -> Fact:
     tensor = scope.constant(name)
     if tensor is None:
         return UNKNOWN
-    return Fact(*constant_values(tensor, scope.index.weights))
+    return tensor_fact(tensor, scope.index.weights)
+
+
+def tensor_fact(tensor: TensorProto, weights: Weights) -> Fact:
+    dtype, dims = tensor.data_type, tuple(tensor.dims[:])
+    if len(dims) > limits.RANK or (dims and min(dims) < 0):
+        return Fact(None, None, dtype)
+    if math.prod(dims) > FOLLOWED.get(dtype, -1):
+        return Fact(dims, None, dtype)
+    if raw := tensor.raw_data:
+        return _raw_fact(dims, raw, dtype)
+    array = weights.array(tensor)
+    return Fact(dims, None if array is None else elements_of(array), dtype)
+
+
+@lru_cache(maxsize=1024)  # exporters repeat a few small constants thousands of times
+def _raw_fact(dims: tuple[int, ...], raw: bytes, dtype: int) -> Fact:
+    if len(raw) != math.prod(dims) * NUMPY[dtype].itemsize:
+        return Fact(dims, None, dtype)
+    return Fact(dims, elements_of(np.frombuffer(raw, NUMPY[dtype])), dtype)
 
 
 def type_fact(proto: TypeProto | Declared, dim_of: Callable[[int | str | None], Dim]) -> Fact:

@@ -56,6 +56,11 @@ def fresh_symbols(dim: object) -> list[str]:
     return sorted(text for text in symbols(dim) if text[0] in _FRESH)
 
 
+def is_newer(dim: object, count: int) -> bool:
+    """Whether it holds a fresh symbol that is not among the first `count`."""
+    return any(int(text[1:]) >= count for text in fresh_symbols(dim))
+
+
 def has_kind(dim: Dim, kind: str) -> bool:
     return any(text[0] == kind for text in symbols(dim))
 

@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeAlias
 
 from onnxfix import limits
 from onnxfix.errors import MALFORMED
 from onnxfix.graph.dtypes import NAMES
 from onnxfix.graph.index import Attributes, Index, Node, Scope
 from onnxfix.graph.tensors import constant_tensor
-from onnxfix.graph.types import declared
-from onnxfix.shapes import control, ops  # noqa: F401 - they register their rules
-from onnxfix.shapes.any_rank import from_any_rank
-from onnxfix.shapes.call import INFERENCES, Call, ConflictError, UnprovenError
+from onnxfix.graph.types import DeclaredDim, declared
+from onnxfix.shapes import control, loops, ops  # noqa: F401 - they register their rules
+from onnxfix.shapes.bounds import Bounds
+from onnxfix.shapes.call import Call, ConflictError, UnprovenError
 from onnxfix.shapes.element_types import output_dtypes
-from onnxfix.shapes.expr import Dim, Expr, TooComplexError
-from onnxfix.shapes.facts import UNKNOWN, Conflict, Fact, Facts, constant_fact, type_fact
+from onnxfix.shapes.expr import Dim, Expr, TooComplexError, symbols
+from onnxfix.shapes.facts import (
+    UNKNOWN,
+    Conflict,
+    Fact,
+    Facts,
+    constant_fact,
+    tensor_fact,
+    type_fact,
+)
 from onnxfix.shapes.fallback import infer_with_onnx
 from onnxfix.shapes.names import DimNames
+from onnxfix.shapes.reach import from_any_rank, from_data
+from onnxfix.shapes.rules import RULES, as_list, rule_for
+from onnxfix.shapes.simplify import simplified
 from onnxfix.shapes.symbols import UNPROVEN, VARIES
-from onnxfix.shapes.values import FOLLOWED, constant_values, stored_as
+from onnxfix.shapes.values import FOLLOWED, element_count, stored_as
 
-Env = dict[str, Fact]
+Env: TypeAlias = dict[str, Fact]
 
 
 def infer(
@@ -35,8 +46,20 @@ def infer(
 
     An input with an empty shape may have any rank, unless it is among `scalars`.
     """
-    walker = Walker(index)
-    walker.walk(index.main, walker.declared_inputs(scalars) | dict(inputs or {}))
+
+    def walked(bounds: Bounds) -> Walker:
+        walker = Walker(index)
+        walker.facts.bounds = bounds
+        walker.walk(index.main, walker.declared_inputs(scalars) | dict(inputs or {}))
+        return walker
+
+    walker = walked(Bounds())
+    if walker.facts.bounds.doubts:
+        # dynamo computes sizes first, before the Conv that shows how large the input must be.
+        given = walker.facts.names.given.values()
+        learned = walker.facts.bounds.of_symbols(text for dim in given for text in symbols(dim))
+        if any(map(learned.is_size, walker.facts.bounds.doubts)):
+            walker = walked(learned)
     return walker.finish()
 
 
@@ -49,37 +72,36 @@ class Walker:
         self.certain = True  # every run gets here
         self.reachable = True  # some run may get here
         self.loop_depth = 0
-        self.sizes: dict[Dim, None] = {}  # formulas that cannot be negative, in the order found
         self.measured: set[Dim] = set()  # what Shape has returned
         self.resized: dict[tuple[Dim, float], Dim] = {}  # by scales that have no formula
-        self.fed = set(index.feeds)
         self._known: dict[tuple[Any, ...], list[Fact]] = {}
 
     def declared_inputs(self, scalars: Collection[str]) -> Env:
-        main, env = self.index.main, {}
+        main, env, scalars = self.index.main, {}, set(scalars)
         names = self.facts.names = DimNames.of_inputs(self.index.model.graph)
         for entry in self.index.model.graph.input:
             if main.constant(entry.name) is not None:
                 continue
             kind = declared(entry.type)
-            if kind.dims == () and entry.name in self.fed and entry.name not in scalars:
+            if kind.dims == () and self.is_fed(entry.name) and entry.name not in scalars:
                 kind = kind._replace(dims=None)  # many models pass any rank this way
             unnamed = UNPROVEN if "sequence" in kind.wrap else VARIES
 
-            def dim_of(dim: int | str | None, unnamed: str = unnamed) -> Dim:
+            def dim_of(dim: DeclaredDim, unnamed: str = unnamed) -> Dim:
                 return names.given[str(dim)] if dim in names.given else self.facts.fresh(unnamed)
 
-            env[entry.name] = self._bounded(type_fact(kind, dim_of), None)
+            env[entry.name] = self.bounded(type_fact(kind, dim_of), None)
         return env
 
-    @cached_property
-    def data(self) -> set[str]:
-        """Values that are computed from the contents of the inputs, not just from their shapes."""
-        names = self.fed.union(*(scope.inputs for scope in self.index.functions.values()))
-        for node in self.index.nodes():
-            if node.op not in ("Shape", "Size") and not names.isdisjoint(node.reads()):
-                names.update(node.outputs, *(body.inputs for body in node.bodies))
-        return names
+    def is_fed(self, name: str) -> bool:
+        main = self.index.main
+        return name in main.input_names and not (name in main.initializers or name in main.sparse)
+
+    def is_data(self, name: str) -> bool:
+        """Whether it is computed from the contents of the inputs, not just from their shapes."""
+        if self.facts.data is None:
+            self.facts.data = from_data(self.index)
+        return name in self.facts.data
 
     def walk(self, scope: Scope, env: Env) -> list[Fact]:
         """Extends `env`, which holds the scope's inputs. Returns the facts of its outputs."""
@@ -89,6 +111,27 @@ class Walker:
         outputs = [self.lookup(name) for name in scope.outputs]
         self.stack.pop()
         return outputs
+
+    def walk_body(self, body: Scope, inputs: Sequence[Fact]) -> list[Fact]:
+        return self.walk(body, dict(zip(body.inputs, inputs, strict=False)))
+
+    @contextmanager
+    def within(self, **state: Any) -> Iterator[None]:
+        """Set some of the walker's fields for a while."""
+        before = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    @contextmanager
+    def perhaps(self, reachable: bool = True) -> Iterator[None]:
+        """For a body that may not run. What it shows about sizes does not hold outside it."""
+        mark = self.facts.bounds.mark()
+        with self.within(certain=False, reachable=self.reachable and reachable, _known={}):
+            yield
+        self.facts.bounds.forget_since(mark)
 
     def enter(self, scope: Scope, env: Env) -> None:
         for name in scope.initializers.keys() - env.keys():
@@ -100,10 +143,13 @@ class Walker:
         self.visits.append((scope, env))
 
     def lookup(self, name: str) -> Fact:
-        return next((env[name] for env in reversed(self.stack) if name in env), UNKNOWN)
+        for env in reversed(self.stack):
+            if name in env:
+                return env[name]
+        return UNKNOWN
 
     def step(self, node: Node, inputs: list[Fact]) -> list[Fact]:
-        outputs = self.outputs_of(node, inputs)
+        outputs = self._outputs(node, inputs)
         env, ambiguous = self.stack[-1], node.scope.ambiguous
         for name, fact in zip(node.outputs, outputs, strict=False):
             if name and name not in ambiguous:
@@ -111,32 +157,47 @@ class Walker:
         return outputs
 
     def outputs_of(self, node: Node, inputs: list[Fact]) -> list[Fact]:
+        """For any node, in the graph or not. It may never run, so nothing is learned from it."""
+        mark = self.facts.bounds.mark()
+        with self.within(certain=False):
+            outputs = self._outputs(node, inputs)
+        self.facts.bounds.forget_since(mark)
+        return outputs
+
+    def _outputs(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         attributes = node.attributes if self.arguments is None else self._bound(node.attributes)
         if node.op == "Constant":
             return [self._constant(attributes)]
         if node.bodies or (self.index.functions and self.index.callee(node)):
-            return control.infer_nested(Call(self, node, inputs, attributes))
-        if node.op in INFERENCES or node.schema:
+            outputs = control.infer_nested(Call(self, node, inputs, attributes))
+            return [self.bounded(fact, node) for fact in outputs]
+        if node.domain == "ai.onnx.ml":  # their attributes hold whole forests, too large for a key
+            return self._apply(Call(self, node, inputs, attributes))
+        if node.op in RULES or node.schema:
             return self._remembered(node, inputs, attributes)
         return []
 
     def finish(self) -> Facts:
-        self.certain = self.reachable = False
         visited = {scope for scope, _ in self.visits}
         for scope in self.index.functions.values():
             if scope not in visited:
-                self.walk(scope, {})
+                with self.perhaps(reachable=False):
+                    self.walk(scope, {})
         visits = defaultdict(list)
         for scope, env in self.visits:
             visits[scope].append(env)
         for scope in self.index.scopes:
-            first, *others = visits[scope] or [{}]
-            self.facts.values[scope] = first
-            for name in first if others else ():
-                seen = [env.get(name, UNKNOWN) for env in visits[scope]]
-                first[name] = self.facts.join(seen, scope.producers.get(name))
+            self.facts.values[scope] = self._common(scope, visits[scope] or [{}])
         self.facts.any_rank = from_any_rank(self.index, self.facts)
         return self.facts
+
+    def _common(self, scope: Scope, envs: list[Env]) -> Env:
+        if len(envs) == 1:
+            return envs[0]
+        return {
+            name: self.facts.join([e.get(name, UNKNOWN) for e in envs], scope.producers.get(name))
+            for name in envs[0]
+        }
 
     def _bound(self, attributes: Attributes) -> Attributes:
         arguments = self.arguments or {}
@@ -147,75 +208,82 @@ class Walker:
         }
 
     def _constant(self, attributes: Attributes) -> Fact:
-        for name, attribute in attributes.items() if len(attributes) == 1 else ():
-            if (tensor := constant_tensor(name, attribute)) is not None:
-                return Fact(*constant_values(tensor, self.index.weights))
-            if attribute.HasField("sparse_tensor"):
-                sparse = attribute.sparse_tensor
-                return self._bounded(Fact(tuple(sparse.dims), None, sparse.values.data_type), None)
+        if len(attributes) != 1:
+            return UNKNOWN
+        [(name, attribute)] = attributes.items()
+        if (tensor := constant_tensor(name, attribute)) is not None:
+            return tensor_fact(tensor, self.index.weights)
+        if attribute.HasField("sparse_tensor"):
+            sparse = attribute.sparse_tensor
+            return self.bounded(Fact(tuple(sparse.dims), None, sparse.values.data_type), None)
         return UNKNOWN
 
     def _remembered(self, node: Node, inputs: list[Fact], attributes: Attributes) -> list[Fact]:
         """Layers repeat, so most nodes ask a question that was answered before."""
-        key = (
-            node.op,
-            node.version,
-            len(node.outputs),
-            tuple(map(bool, node.inputs)),
-            *inputs,
-            *attributes,
-            *[attribute.SerializeToString() for attribute in attributes.values()],
-        )
+        key: tuple[Any, ...] = (node.op, node.version, len(node.outputs), *inputs)
+        if "" in node.inputs:
+            key += tuple(map(bool, node.inputs))
+        for name, attribute in attributes.items():
+            key += name, attribute.SerializeToString()
         outputs = self._known.get(key)
         if outputs is None:
-            facts = self.facts
-            before = len(facts.origins), len(facts.mixed_types)
-            outputs, sound = self._apply(Call(self, node, inputs, attributes))
-            if sound and before == (len(facts.origins), len(facts.mixed_types)):
+            before = self._records()
+            outputs = self._apply(Call(self, node, inputs, attributes))
+            if before == self._records():
                 self._known[key] = outputs
         return outputs
 
-    def _apply(self, call: Call) -> tuple[list[Fact], bool]:
-        """The outputs, and whether the node is free of conflict."""
-        node, sound = call.node, True
+    def _records(self) -> tuple[int, int, int]:
+        """How much has been recorded that belongs to one node alone."""
+        return len(self.facts.origins), len(self.facts.mixed_types), len(self.facts.conflicts)
+
+    def _apply(self, call: Call) -> list[Fact]:
+        node, made = call.node, len(self.facts.origins)
         dtypes = output_dtypes(call)
         try:
-            result = INFERENCES.get(node.op, infer_with_onnx)(call)
+            result = (rule_for(node, call.attributes) or infer_with_onnx)(call)
         except ConflictError as error:
-            result, sound = [], False
+            result = []
             conflict = Conflict(node, str(error), error.details, self.certain, self.reachable)
             self.facts.conflicts.append(conflict)
         except (UnprovenError, TooComplexError, *MALFORMED):
             result = []
-        outputs = [result] if isinstance(result, Fact) else result
+        outputs = as_list(result)
         outputs += [UNKNOWN] * (len(dtypes) - len(outputs))
-        return [
-            self._bounded(fact if fact.dtype else fact._replace(dtype=dtype), node)
+        outputs = [
+            self.bounded(fact if fact.dtype else fact._replace(dtype=dtype), node)
             for fact, dtype in zip(outputs, dtypes, strict=False)
-        ], sound
+        ]
+        if self.facts.disputed:
+            self._pass_dispute_on(call.inputs, made)
+        return outputs
 
-    def _bounded(self, fact: Fact, node: Node | None) -> Fact:
+    def _pass_dispute_on(self, inputs: Sequence[Fact], made: int) -> None:
+        facts = self.facts
+        dims = (dim for fact in inputs for dim in (*(fact.shape or ()), *(fact.value or ())))
+        if any(map(facts.is_disputed, dims)):
+            facts.disputed.update(islice(reversed(facts.origins), len(facts.origins) - made))
+
+    def bounded(self, fact: Fact, node: Node | None) -> Fact:
         """The fact within our limits, and with elements that its type can hold."""
-        if type(fact.dtype) is not int or fact.dtype not in NAMES:
-            fact = fact._replace(dtype=0)
-        shape, value = fact.shape, fact.value
-        if shape is None or len(shape) > limits.RANK:
-            return fact._replace(shape=None, value=None)
-        if not all(map(_is_writable, shape)):
-            shape = tuple(d if _is_writable(d) else self.facts.fresh(UNPROVEN, node) for d in shape)
-            return fact._replace(shape=shape, value=None)
-        if value is None:
-            return fact
-        if len(value) > FOLLOWED.get(fact.dtype, -1) or len(value) != _count(shape):
-            return fact._replace(value=None)
-        return fact._replace(value=tuple(stored_as(item, fact.dtype) for item in value))
+        dtype = fact.dtype if type(fact.dtype) is int and fact.dtype in NAMES else 0
+        if fact.shape is None or len(fact.shape) > limits.RANK:
+            return fact._replace(shape=None, value=None, dtype=dtype, pattern=None)
+        shape, value = tuple([self._size(dim, node) for dim in fact.shape]), fact.value
+        if value is not None:
+            is_followed = len(value) <= FOLLOWED.get(dtype, -1) and len(value) == element_count(
+                shape
+            )
+            value = tuple([_element(item, dtype) for item in value]) if is_followed else None
+        return Fact(shape, value, dtype, *fact[3:])
+
+    def _size(self, dim: Any, node: Node | None) -> Dim:
+        if isinstance(dim, Expr):
+            dim = simplified(dim)
+        if isinstance(dim, Expr) and len(dim.text) <= limits.FORMULA_LENGTH:
+            return dim
+        return dim if type(dim) is int and 0 <= dim < 2**63 else self.facts.fresh(UNPROVEN, node)
 
 
-def _is_writable(dim: Any) -> bool:
-    if isinstance(dim, Expr):
-        return len(dim.text) <= limits.FORMULA_LENGTH
-    return type(dim) is int and 0 <= dim < 2**63
-
-
-def _count(shape: Sequence[Dim]) -> int:
-    return math.prod(dim if isinstance(dim, int) else -1 for dim in shape)
+def _element(item: Any, dtype: int) -> Any:
+    return stored_as(simplified(item) if isinstance(item, Expr) else item, dtype)

@@ -4,11 +4,11 @@ Different formulas may still be equal in every run, because other nodes restrict
 is only called false with a witness that meets those conditions.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from onnxfix.shapes.algebra import evaluate
-from onnxfix.shapes.expr import Dim, symbols
+from onnxfix.shapes.expr import Dim, has_division, symbols
 from onnxfix.shapes.facts import Facts
 from onnxfix.shapes.symbols import UNPROVEN, has_kind
 
@@ -19,10 +19,11 @@ Condition = tuple[Dim, str, Dim]
 class Witness:
     def __init__(self, facts: Facts) -> None:
         self._answers: dict[tuple[Dim, Dim], bool] = {}
+        # Each condition stands under its rarest symbol, so that a search meets few others.
         self._conditions: dict[str, list[Condition]] = defaultdict(list)
-        for condition in sorted(facts.conditions, key=str):
-            for text in symbols(condition[0]) | symbols(condition[2]):
-                self._conditions[text].append(condition)
+        uses = Counter(text for condition in facts.conditions for text in _symbols(condition))
+        for condition in facts.conditions:
+            self._conditions[min(_symbols(condition), key=uses.__getitem__)].append(condition)
 
     def can_differ(self, a: Dim, b: Dim) -> bool:
         if a == b or has_kind(a, UNPROVEN) or has_kind(b, UNPROVEN):
@@ -35,13 +36,13 @@ class Witness:
         free = symbols(a) | symbols(b)
         conditions = [
             condition
-            for text in sorted(free)
+            for text in free
             for condition in self._conditions[text]
-            if symbols(condition[0]) | symbols(condition[2]) <= free
+            if _symbols(condition) <= free
         ]
         demanded = [side for x, _, y in conditions for side in (x, y) if isinstance(side, int)]
         any_runs = False
-        for sizes in _assignments(sorted(free), dict.fromkeys([*_TRIALS, *demanded])):
+        for sizes in _assignments(sorted(free), dict.fromkeys([*_TRIALS, *sorted(demanded)])):
             try:
                 if all(_holds(condition, sizes) for condition in conditions):
                     x, y = evaluate(a, sizes), evaluate(b, sizes)
@@ -52,6 +53,10 @@ class Witness:
                 continue
         # With no sizes to go by, the claim gives way to what is proven.
         return not any_runs
+
+
+def _symbols(condition: Condition) -> frozenset[str]:
+    return symbols(condition[0]) | symbols(condition[2])
 
 
 def _assignments(free: list[str], trials: dict[int, None]) -> Iterator[dict[str, int]]:
@@ -68,5 +73,5 @@ def _holds(condition: Condition, sizes: dict[str, int]) -> bool:
     if condition[1] == "<=":
         return a <= b
     # Two downsampled maps are meant to be equal, though one shrinks to 1 on a few pixels.
-    are_maps = "//" in str(condition[0]) and "//" in str(condition[2])
+    are_maps = has_division(condition[0]) and has_division(condition[2])
     return a == b or (condition[1] == "broadcast" and 1 in (a, b) and not are_maps)

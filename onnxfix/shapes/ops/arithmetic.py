@@ -7,12 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxfix.graph.dtypes import BOOL, INTEGERS
-from onnxfix.shapes.algebra import at_most, ceildiv, differ, floordiv, maximum, minimum
+from onnxfix.shapes.algebra import (
+    ceildiv,
+    exact_quotient,
+    floordiv,
+    is_positive,
+    margins,
+    maximum,
+    minimum,
+    select,
+)
 from onnxfix.shapes.call import Call
 from onnxfix.shapes.expr import Dim, Expr
 from onnxfix.shapes.values import Ratio
 
 _EXACT_SCALE = 1024  # a float scale with a larger numerator or denominator may round
+_EXACT_DIVISORS = {2**power for power in range(_EXACT_SCALE.bit_length())}
 
 
 def as_dim(item: Any) -> Dim | None:
@@ -21,14 +31,26 @@ def as_dim(item: Any) -> Dim | None:
     return item if isinstance(item, int | Expr) else None
 
 
-def scaled(dim: Dim, scale: float) -> Dim | Ratio | None:
-    """A size times a float, where floats compute that exactly."""
-    if not math.isfinite(scale):
-        return None
-    top, bottom = scale.as_integer_ratio()
-    if max(abs(top), bottom) > _EXACT_SCALE:
-        return None
-    return dim * top if bottom == 1 else Ratio(dim * top, bottom)
+def _as_exact(item: Any) -> Ratio | None:
+    """As a fraction, if floats compute with it exactly: a small one over a power of two."""
+    if isinstance(item, float) and math.isfinite(item) and as_dim(item) is None:
+        top, bottom = item.as_integer_ratio()
+        return Ratio(top, bottom) if max(abs(top), bottom) <= _EXACT_SCALE else None
+    if isinstance(item, Ratio):
+        return item if item.bottom in _EXACT_DIVISORS else None
+    dim = as_dim(item)
+    return None if dim is None else Ratio(dim, 1)
+
+
+def _ratio(top: Dim, bottom: Dim) -> Dim | Ratio:
+    quotient = exact_quotient(top, bottom)
+    return Ratio(top, bottom) if quotient is None else quotient
+
+
+def scaled(dim: Any, scale: Any) -> Dim | Ratio | None:
+    """A product of floats, where they compute it exactly."""
+    a, b = _as_exact(dim), _as_exact(scale)
+    return _ratio(a.top * b.top, a.bottom * b.bottom) if a and b else None
 
 
 def _lifted(
@@ -50,38 +72,62 @@ def _sized(call: Call, result: Dim, a: Dim, b: Dim) -> Dim:
     return result
 
 
-_add = _lifted(lambda a, b: a + b, lambda call, a, b: _sized(call, a + b, a, b))
+_plus = _lifted(lambda a, b: a + b, lambda call, a, b: _sized(call, a + b, a, b))
 _times = _lifted(lambda a, b: a * b, lambda call, a, b: _sized(call, a * b, a, b))
-_max = _lifted(max, lambda call, a, b: b if a == 0 and call.is_size(b) else maximum(a, b))
-_min = _lifted(min, lambda _, a, b: minimum(a, b))
+_max = _lifted(max, Call.maximum)
+_min = _lifted(min, Call.minimum)
+
+
+def _are_fractions(a: Any, b: Any) -> bool:
+    """Whether they are floats of which one follows a size."""
+    kinds = {type(a), type(b)}
+    return Ratio in kinds or kinds == {Expr, float}
+
+
+def _add(call: Call, a: Any, b: Any) -> Any:
+    if not _are_fractions(a, b):
+        return _plus(call, a, b)
+    x, y = _as_exact(a), _as_exact(b)
+    return _ratio(x.top * y.bottom + y.top * x.bottom, x.bottom * y.bottom) if x and y else None
+
+
+def _negate(call: Call, a: Any) -> Any:
+    if isinstance(a, Ratio):
+        return Ratio(-a.top, a.bottom)
+    return None if a is None else -a
 
 
 def _multiply(call: Call, a: Any, b: Any) -> Any:
-    for dim, scale in ((a, b), (b, a)):
-        if isinstance(dim, Expr) and isinstance(scale, float):
-            return scaled(dim, scale)
-    return _times(call, a, b)
+    return scaled(a, b) if _are_fractions(a, b) else _times(call, a, b)
 
 
 def _divide(call: Call, a: Any, b: Any) -> Any:
-    if isinstance(a, float) and isinstance(b, float):
-        return a / b if b else None
-    a, b = as_dim(a), as_dim(b)
     if a is None or b is None or b == 0:
         return None
-    if call.x.dtype not in INTEGERS:
-        return Ratio(a, b) if isinstance(b, int) and b > 0 else None
-    if isinstance(a, int) and isinstance(b, int):
-        return a // b if a * b >= 0 else -(-a // b)  # integer division truncates
-    if not call.is_size(b):
+    if call.x.dtype in INTEGERS:
+        return _truncated(call, as_dim(a), as_dim(b))
+    if isinstance(a, float) and isinstance(b, float):
+        return a / b
+    x, y = _as_exact(a), _as_exact(b)
+    if not x or not y or not call.is_size(y.top - 1):
         return None
+    return _ratio(x.top * y.bottom, x.bottom * y.top)
+
+
+def _truncated(call: Call, a: Dim | None, b: Dim | None) -> Dim | None:
+    """Integer division rounds towards 0."""
+    if a is None or b is None or b == 0:
+        return None
+    if not call.is_size(b):
+        return _truncated(call, -a, -b) if call.is_size(-b) else None
     if call.is_size(a):
         return _sized(call, floordiv(a, b), a, b)
-    return floordiv(maximum(a, 0), b) - floordiv(maximum(-a, 0), b)
+    call.walker.facts.bounds.doubts.add(a)
+    return floordiv(call.maximum(a, 0), b) - floordiv(call.maximum(-a, 0), b)
 
 
 def _modulo(call: Call, a: Any, b: Any) -> Any:
-    if call.x.dtype not in INTEGERS or a is None or b is None or b == 0:
+    if call.x.dtype not in INTEGERS or as_dim(a) is None or as_dim(b) in (None, 0):
         return None
     if call.get("fmod", 0) and not (call.is_size(a) and call.is_size(b)):
         return None
@@ -94,27 +140,58 @@ def _modulo(call: Call, a: Any, b: Any) -> Any:
 
 
 def _power(call: Call, a: Any, b: Any) -> Any:
-    return _multiply(call, a, a) if b == 2 else a if b == 1 else None
+    if b == 2:
+        return _multiply(call, a, a)
+    if b == 0.5 and isinstance(a, float) and a >= 0 and math.sqrt(a).is_integer():
+        return math.sqrt(a)
+    return a if b == 1 else None
 
 
-def _less_than(call: Call, a: Dim, b: Dim) -> int | None:
-    if at_most(a + 1, b) or (isinstance(a, int) and a < 0 and call.is_size(b)):
+def _less_than(call: Call, a: Dim, b: Dim) -> Dim:
+    if call.is_size(b - a - 1) or (isinstance(a, int) and a < 0 and call.is_size(b)):
         return 1
-    return 0 if at_most(b, a) or (isinstance(b, int) and b <= 0 and call.is_size(a)) else None
+    return 0 if call.is_size(a - b) else is_positive(b - a)
 
 
-def _equal_to(call: Call, a: Dim, b: Dim) -> int | None:
-    if a == b:
-        return 1
-    return 0 if differ(a, b) or _less_than(call, a, b) or _less_than(call, b, a) else None
+def _equal_to(call: Call, a: Dim, b: Dim) -> Dim:
+    return minimum(_less_than(call, a - 1, b), _less_than(call, b - 1, a))
 
 
+_equal = _lifted(lambda a, b: int(a == b), _equal_to)
 _less = _lifted(lambda a, b: int(a < b), _less_than)
-_less_or_equal = _lifted(lambda a, b: int(a <= b), lambda call, a, b: _not(_less(call, b, a)))
+_less_or_equal = _lifted(lambda a, b: int(a <= b), lambda call, a, b: _less_than(call, a - 1, b))
 
 
-def _not(item: Any) -> int | None:
-    return None if item is None else int(not item)
+def _not(item: Any) -> Dim | None:
+    if not isinstance(item, Dim):
+        return None
+    match margins(item):
+        case [margin]:
+            return is_positive(1 - margin)
+    return 1 - item
+
+
+def _and(call: Call, a: Any, b: Any) -> Any:
+    return 0 if 0 in (a, b) else _min(call, a, b)
+
+
+def _or(call: Call, a: Any, b: Any) -> Any:
+    return 1 if 1 in (a, b) else _max(call, a, b)
+
+
+def _where(call: Call, which: Any, a: Any, b: Any) -> Any:
+    if which == 1 or a == b:
+        return a
+    if which == 0:
+        return b
+    x, y = as_dim(a), as_dim(b)
+    if not isinstance(which, Expr) or x is None or y is None:
+        return None
+    if margins(which) in ([y - x], [y - x + 1]):
+        return minimum(x, y)
+    if margins(which) in ([x - y], [x - y + 1]):
+        return maximum(x, y)
+    return _sized(call, select(which, x, y), x, y)
 
 
 def _rounding(
@@ -123,7 +200,9 @@ def _rounding(
     def apply(call: Call, item: Any) -> Any:
         if isinstance(item, Ratio):
             return _sized(call, on_ratio(*item), *item)
-        return on_number(item) if isinstance(item, float) and math.isfinite(item) else as_dim(item)
+        if isinstance(item, float) and math.isfinite(item):
+            return math.copysign(on_number(item), item)
+        return as_dim(item)
 
     return apply
 
@@ -133,9 +212,11 @@ floor = _rounding(math.floor, floordiv)
 
 def cast(call: Call, item: Any, dtype: int) -> Any:
     if dtype == BOOL:
-        return _not(OPERATIONS["Equal"](call, item, 0))
+        return item if call.x.dtype == BOOL else _not(_equal(call, item, 0))
+    if isinstance(item, Ratio) and dtype in INTEGERS:
+        return _truncated(call, *item)
     if isinstance(item, Ratio):
-        return floor(call, item) if dtype in INTEGERS and call.is_size(item.top) else None
+        return item if dtype == call.x.dtype or _as_exact(item) else None
     if isinstance(item, float) and dtype in INTEGERS:
         return int(item) if math.isfinite(item) else None
     return item
@@ -144,26 +225,27 @@ def cast(call: Call, item: Any, dtype: int) -> Any:
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "Add": _add,
     "Sum": _add,
-    "Sub": _lifted(lambda a, b: a - b, lambda _, a, b: a - b),
+    "Sub": lambda call, a, b: _add(call, a, _negate(call, b)),
     "Mul": _multiply,
     "Div": _divide,
     "Mod": _modulo,
     "Pow": _power,
     "Max": _max,
     "Min": _min,
-    "Equal": _lifted(lambda a, b: int(a == b), _equal_to),
+    "Equal": _equal,
     "Less": _less,
     "Greater": lambda call, a, b: _less(call, b, a),
     "LessOrEqual": _less_or_equal,
     "GreaterOrEqual": lambda call, a, b: _less_or_equal(call, b, a),
-    "And": lambda _, a, b: 0 if 0 in (a, b) else a and b,
-    "Or": lambda _, a, b: 1 if 1 in (a, b) else None if None in (a, b) else 0,
-    "Xor": lambda _, a, b: None if None in (a, b) else int(a != b),
-    "Where": lambda _, which, a, b: a if which or a == b else None if which is None else b,
+    "And": _and,
+    "Or": _or,
+    "Xor": lambda call, a, b: _where(call, a, _not(b), b),
+    "Where": _where,
     "Not": lambda _, a: _not(a),
-    "Neg": lambda call, a: _times(call, a, -1),
-    "Abs": lambda call, a: _max(call, a, _times(call, a, -1)),
+    "Neg": _negate,
+    "Abs": lambda call, a: _max(call, a, _negate(call, a)),
     "Relu": lambda call, a: _max(call, 0, a),
+    "Sign": lambda call, a: _add(call, _less(call, 0, a), _negate(call, _less(call, a, 0))),
     "Sqrt": lambda _, a: math.sqrt(a) if isinstance(a, float) and a >= 0 else None,
     "Reciprocal": lambda _, a: 1 / a if isinstance(a, float) and a else None,
     "Floor": floor,

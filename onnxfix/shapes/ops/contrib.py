@@ -4,137 +4,252 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from onnxfix.graph.dtypes import FLOAT, INT32
-from onnxfix.shapes.algebra import floordiv, maximum
-from onnxfix.shapes.call import Call, Inference, UnprovenError, infers, replaced
-from onnxfix.shapes.facts import Fact
-from onnxfix.shapes.ops.nn import gemm_shape, matmul_shape, windows
+from onnxfix.graph.dtypes import FLOAT, INT32, INT64
+from onnxfix.shapes.algebra import floordiv
+from onnxfix.shapes.call import Call, UnprovenError, replaced
+from onnxfix.shapes.expr import total
+from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
+from onnxfix.shapes.ops import (
+    elementwise,
+    generators,
+    indexing,
+    layers,
+    reshaping,
+    slicing,
+    windows,
+)
+from onnxfix.shapes.ops.products import gemm_shape, matmul_shape
+from onnxfix.shapes.ops.windows import conv_shape, pool_shape
+from onnxfix.shapes.rules import Inference, as_list, infers
+
+_WINDOW = "auto_pad dilations kernel_shape pads strides"
+_ACTIVATION = "activation activation_alpha activation_beta activation_gamma"
+_GROUP_NORM = "activation channels_last epsilon groups"
+_EXPERTS = """activation_alpha activation_beta activation_type k normalize_routing_weights
+    swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer"""
 
 
-def contrib(ops: str) -> Callable[[Inference], Inference]:
-    return infers(" ".join(f"com.microsoft.{op}" for op in ops.split()))
+def contrib(ops: str, inputs: int | None, attributes: str = "") -> Callable[[Inference], Inference]:
+    return infers(ops, attributes, inputs, "com.microsoft")
 
 
-@contrib("""BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm MoE QMoE
-    QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QuickGelu RotaryEmbedding""")
+def _typed_like_input(rule: Inference) -> Inference:
+    """A rule of onnx's, for a twin of its operator that has no schema to give the types."""
+    return lambda call: [fact._replace(dtype=call.x.dtype) for fact in as_list(rule(call))]
+
+
+contrib("ExpandDims", 2)(_typed_like_input(reshaping.unsqueeze))
+contrib("GatherND", 2)(_typed_like_input(indexing.gather_nd))
+contrib("GridSample", 2, "align_corners mode padding_mode")(windows.grid_sample)
+contrib("Range", 3)(_typed_like_input(generators.range_))
+contrib("QuantizeLinear", 3, "axis")(layers.quantize)
+contrib("DequantizeLinear", 3, "axis")(layers.dequantize)
+contrib(
+    "DynamicQuantizeLSTM",
+    12,
+    "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+)(_typed_like_input(layers.recurrent))
+infers("DynamicSlice", inputs=4)(_typed_like_input(slicing.slice_))
+infers("MemcpyFromHost MemcpyToHost", inputs=1)(elementwise.identity)
+
+
+@contrib("BiasAdd BiasGelu FastGelu Gelu Inverse", 3)
+@contrib("BiasSoftmax", 2, "axis is_inner_broadcast")
+@contrib("GroupNorm", 3, _GROUP_NORM)
+@contrib("MoE", 8, _EXPERTS)
+@contrib("QMoE", 14, f"{_EXPERTS} accuracy_level block_size expert_weight_bits quant_type")
+@contrib("QLinearLeakyRelu QLinearSigmoid QuickGelu", 5, "alpha")
+@contrib("QLinearSoftmax", 5, "axis opset")
+@contrib("LongformerAttention", 7, "num_heads window")
+@contrib("Trilu", 2, "upper")
+@infers("Affine ParametricSoftplus ScaledTanh", "alpha beta", 1)
+@infers("ImageScaler Scale", "bias scale", 1)
+@infers("MeanVarianceNormalization", "across_channels normalize_variance", 1)
 def like_input(call: Call) -> Fact:
     return Fact(call.x.shape, None, call.x.dtype)
 
 
-@contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+@contrib("SkipGroupNorm", 5, _GROUP_NORM)
+def skip_group_norm(call: Call) -> list[Fact]:
+    return [Fact(call.x.shape, None, call.x.dtype)] * 2
+
+
+@contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization", 5, "epsilon")
 def skip_layer_normalization(call: Call) -> list[Fact]:
     same = Fact(call.x.shape, None, call.x.dtype)
-    return [same, Fact(), Fact(), same]
+    return [same, UNKNOWN, UNKNOWN, same]
 
 
-@contrib("EmbedLayerNormalization")
+@contrib("EmbedLayerNormalization", 9, "epsilon mask_index_type")
+@contrib("QEmbedLayerNormalization", 18, "epsilon")
 def embed_layer_normalization(call: Call) -> list[Fact]:
-    embedded = Fact((*call.shape(), call.shape(2)[1]), None, call.input(2).dtype)
+    dtype = FLOAT if call.node.proto.op_type.startswith("Q") else call.input(2).dtype
+    embedded = Fact((*call.shape(0, 2), call.shape(2, 2)[1]), None, dtype)
     return [embedded, Fact(call.shape()[:1], None, INT32), embedded]
 
 
-@contrib("BiasSplitGelu")
+def _with_width(call: Call, width: int) -> Shape:
+    return (*call.shape(least=1)[:-1], width)
+
+
+@contrib("BiasSplitGelu", 2)
 def bias_split_gelu(call: Call) -> Fact:
-    return Fact((*call.shape()[:-1], floordiv(call.shape()[-1], 2)), None, call.x.dtype)
+    *outer, width = call.shape(least=1)
+    return Fact((*outer, floordiv(width, 2)), None, call.x.dtype)
 
 
-@contrib("MatMulNBits MatMulBnb4")
+@contrib("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked")
+@contrib("MatMulBnb4", 3, "K N block_size quant_type training_mode transB")
 def matmul_packed(call: Call) -> Fact:
     if not call.get("transB", 1):
         raise UnprovenError
-    return Fact((*call.shape()[:-1], call.get("N")), None, call.x.dtype)
+    shape = _with_width(call, call.positive("N"))
+    call.need((0, -1), call.positive("K"), "the weights take")
+    return Fact(shape, None, call.x.dtype)
 
 
-@contrib("DynamicQuantizeMatMul MatMulIntegerToFloat")
+@contrib("DynamicQuantizeMatMul MatMulIntegerToFloat", 7)
 def matmul_to_float(call: Call) -> Fact:
     return Fact(matmul_shape(call), None, call.input(2).dtype)
 
 
-@contrib("FusedMatMul")
+@contrib(
+    "FusedMatMul FusedMatMulActivation GemmFastGelu TransposeMatMul",
+    3,
+    f"{_ACTIVATION} activation_axis alpha transA transB transBatchA transBatchB",
+)
 def fused_matmul(call: Call) -> Fact:
-    if call.get("transBatchA", 0) or call.get("transBatchB", 0):
-        raise UnprovenError
-    call.inputs = [
-        x._replace(shape=(*shape[:-2], *shape[-2:][::-1])) if call.get(f"trans{letter}", 0) else x
-        for x, shape, letter in zip(call.inputs, (call.shape(), call.shape(1)), "AB", strict=True)
-    ]
+    call.inputs = [Fact(_transposed(call, at, letter)) for at, letter in enumerate("AB")]
     return Fact(matmul_shape(call), None, call.x.dtype)
 
 
-@contrib("FusedGemm")
+def _transposed(call: Call, position: int, letter: str) -> Shape:
+    shape = call.shape(position)
+    if call.get(f"transBatch{letter}", 0) and len(shape) > 2:
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], *reversed(shape[-2:])) if call.get(f"trans{letter}", 0) else shape
+
+
+@contrib("FusedGemm", 3, f"{_ACTIVATION} alpha beta transA transB")
 def fused_gemm(call: Call) -> Fact:
     return Fact(gemm_shape(call), None, call.x.dtype)
 
 
-@contrib("QGemm")
+@contrib("GemmFloat8", 6, "activation alpha beta dtype transA transB")
+def float8_gemm(call: Call) -> Fact:
+    return Fact(gemm_shape(call), None, call.get("dtype", FLOAT))
+
+
+@contrib("QGemm", 9, "alpha transA transB")
 def quantized_gemm(call: Call) -> Fact:
     return Fact(gemm_shape(call, 3), None, call.input(8).dtype if call.given(8) else FLOAT)
 
 
-@contrib("QLinearAdd QLinearMul")
+@contrib("CDist", 2, "metric")
+def distances(call: Call) -> Fact:
+    return Fact((call.shape(0, 2)[0], call.shape(1, 2)[0]), None, call.x.dtype)
+
+
+@contrib("QLinearAdd QLinearMul", 8)
 def quantized_binary(call: Call) -> Fact:
     return Fact(call.broadcast([call.shape(), (), (), call.shape(3)]), None, call.x.dtype)
 
 
-@contrib("QLinearConcat")
+@contrib("QLinearWhere", 9)
+def quantized_where(call: Call) -> Fact:
+    shape = call.broadcast([call.shape(), call.shape(1), (), (), call.shape(4)])
+    return Fact(shape, None, call.input(1).dtype)
+
+
+@contrib("QLinearConcat", None, "axis")
 def quantized_concat(call: Call) -> Fact:
-    shapes = [call.shape(position) for position in range(2, len(call.inputs), 3)]
-    axis = call.axis(call.get("axis"), len(shapes[0]))
-    length = sum(shape[axis] for shape in shapes)
+    rank = len(call.shape(2))
+    shapes = [call.shape(position, rank) for position in range(2, len(call.inputs), 3)]
+    axis = call.axis(call.get("axis"), rank)
+    length = total(shape[axis] for shape in shapes)
     return Fact(replaced(shapes[0], axis, length), None, call.input(1).dtype)
 
 
-@contrib("QLinearAveragePool QLinearGlobalAveragePool")
+@contrib("FusedConv NhwcConv NhwcFusedConv", 4, f"{_WINDOW} activation activation_params group")
+def fused_conv(call: Call) -> Fact:
+    if call.node.proto.op_type == "FusedConv":
+        return Fact(conv_shape(call), None, call.x.dtype)
+    weights = call.shape(1, least=3)
+    if call.node.proto.op_type == "NhwcConv":  # its weights have their channels last too
+        call.inputs = [call.x, Fact((weights[0], weights[-1], *weights[1:-1]))]
+    return Fact(conv_shape(call, channels_last=True), None, call.x.dtype)
+
+
+@contrib("QLinearConv", 9, f"{_WINDOW} channels_last group")
+def quantized_conv(call: Call) -> Fact:
+    return Fact(conv_shape(call, 3, call.get("channels_last", 0)), None, call.input(7).dtype)
+
+
+@contrib(
+    "NhwcMaxPool QLinearAveragePool QLinearGlobalAveragePool",
+    5,
+    f"{_WINDOW} ceil_mode channels_last count_include_pad",
+)
 def quantized_pool(call: Call) -> Fact:
-    batch, *rest = call.shape()
-    last, kernel = call.get("channels_last", 0), call.get("kernel_shape")
-    channels = rest.pop(-1 if last else 0)
-    space = windows(call, rest, kernel) if kernel else [1] * len(rest)
-    return Fact(
-        (batch, *space, channels) if last else (batch, channels, *space), None, call.x.dtype
-    )
+    channels_last = call.node.proto.op_type == "NhwcMaxPool" or call.get("channels_last", 0)
+    return Fact(pool_shape(call, channels_last), None, call.x.dtype)
 
 
-@contrib("GatherBlockQuantized")
+@contrib("GatherBlockQuantized", 4, "bits block_size gather_axis quantize_axis")
 def gather_block_quantized(call: Call) -> Fact:
-    shape = list(call.shape())
+    shape = list(call.shape(least=1))
     if call.x.dtype == TensorProto.UINT8:  # several values are packed into each byte
-        shape[-1] *= 8 // call.get("bits", 4)
+        shape[-1] *= 8 // max(call.get("bits", 4), 1)
     axis = call.axis(call.get("gather_axis", 0), len(shape))
     return Fact((*shape[:axis], *call.shape(1), *shape[axis + 1 :]), None, call.input(2).dtype)
 
 
-@contrib("Attention QAttention")
-def attention(call: Call) -> Fact:
-    batch, steps, _ = call.shape()
-    sizes = call.get("qkv_hidden_sizes")
-    hidden = sizes[2] if sizes else floordiv(call.shape(1)[1], 3)
-    return Fact((batch, steps, hidden), None, call.input(2 if "QAtt" in call.node.op else 0).dtype)
+@contrib("CropAndResize", 4, "extrapolation_value mode")
+def crop_and_resize(call: Call) -> Fact:
+    return Fact((call.shape(1, 2)[0], call.shape(0, 4)[1], *call.sizes(3, 2)), None, call.x.dtype)
 
 
-@contrib("MultiHeadAttention")
-def multi_head_attention(call: Call) -> list[Fact]:
-    (batch, steps, _), value, heads = call.shape(), call.shape(2), call.get("num_heads")
-    hidden = value[2] if len(value) == 3 else value[1] * value[3]
-    outputs = [Fact((batch, steps, hidden), None, call.x.dtype)]
-    if len(value) == 3 and not call.given(8):  # with that input, past and present share a buffer
-        total = value[1] + (call.shape(6)[2] if call.given(6) else 0)
-        for width in (call.shape(1)[2], hidden):
-            outputs.append(Fact((batch, heads, total, floordiv(width, heads)), None, call.x.dtype))
-    return outputs
+@contrib("Tokenizer", 1, "mark mincharnum pad_value separators tokenexp")
+def tokenizer(call: Call) -> Fact:
+    if 0 in call.shape():
+        raise UnprovenError
+    return Fact((*call.shape(), call.data_dependent()), None, call.x.dtype)
 
 
-@contrib("GroupQueryAttention")
-def group_query_attention(call: Call) -> list[Fact]:
-    batch, steps, hidden = call.shape()
-    heads, shared = call.get("num_heads"), call.get("kv_num_heads")
-    if not call.given(1):  # the query holds the key and the value too
-        hidden = floordiv(hidden, heads + 2 * shared) * heads
-    outputs = [Fact((batch, steps, hidden), None, call.x.dtype)]
-    total = call.input(6).first
-    for past in (call.input(3), call.input(4)):
-        if past.shape is None or len(past.shape) != 4:
-            break
-        length = call.fresh() if total is None else maximum(past.shape[2], total)
-        outputs.append(Fact(replaced(past.shape, 2, length), None, past.dtype))
-    return outputs
+@contrib("MurmurHash3", 1, "positive seed")
+def murmur_hash(call: Call) -> Fact:
+    return Fact(call.x.shape, None, TensorProto.UINT32 if call.get("positive", 1) else INT32)
+
+
+@contrib("Unique", 1)
+def unique(call: Call) -> list[Fact]:
+    count = (call.data_dependent(),)
+    return [
+        Fact(count, None, call.x.dtype),
+        *(Fact(s, None, INT64) for s in (call.shape(0, 1), count)),
+    ]
+
+
+@infers("Crop", "border scale", 1)
+def crop(call: Call) -> Fact:
+    batch, channels, height, width = call.shape(0, 4)
+    match call.get("scale", []), call.get("border", []):
+        case [height, width], _:
+            return Fact((batch, channels, height, width), None, call.x.dtype)
+        case [], [left, top, right, bottom]:
+            shape = batch, channels, height - top - bottom, width - left - right
+            return Fact(shape, None, call.x.dtype)
+    raise UnprovenError
+
+
+@infers(
+    "EfficientNMS_TRT",
+    """background_class box_coding class_agnostic iou_threshold max_output_boxes plugin_namespace
+    plugin_version score_activation score_threshold""",
+    3,
+)
+def efficient_nms(call: Call) -> list[Fact]:
+    batch, most = call.shape(least=3)[0], call.positive("max_output_boxes")
+    shapes = (batch, 1), (batch, most, 4), (batch, most), (batch, most)
+    dtypes = INT32, call.x.dtype, call.x.dtype, INT32
+    return [Fact(shape, None, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]

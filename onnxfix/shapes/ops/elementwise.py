@@ -1,16 +1,20 @@
 """Operators that keep or broadcast their inputs' shapes, and reductions."""
 
+import math
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from onnxfix import limits
-from onnxfix.graph.dtypes import BOOL, INTEGERS
-from onnxfix.shapes.call import Call, UnprovenError, infers
-from onnxfix.shapes.facts import Fact
+from onnxfix.graph.dtypes import BOOL, INT64, INTEGERS
+from onnxfix.shapes.call import Call, UnprovenError
+from onnxfix.shapes.expr import lowest
+from onnxfix.shapes.facts import Fact, Ramp, Shape
 from onnxfix.shapes.ops.arithmetic import OPERATIONS, cast
-from onnxfix.shapes.values import flat, is_small, to_array
+from onnxfix.shapes.rules import infers
+from onnxfix.shapes.values import Values, element_count, flat, is_small, stored_as, to_array
 
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1
     Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu
@@ -19,9 +23,8 @@ BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Gre
     Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
 REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
     ReduceProd ReduceSum ReduceSumSquare"""
-_SAME_SHAPE = """CumProd CumSum Hardmax InstanceNormalization GroupNormalization LogSoftmax
-    LpNormalization LRN MeanVarianceNormalization PRelu ReverseSequence Scatter ScatterElements
-    RotaryEmbedding ScatterND Softmax TensorScatter Trilu"""
+_SAME_SHAPE = """CumProd GroupNormalization LogCumSumExp LpNormalization LRN ReverseSequence
+    TensorScatter Trilu"""
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 
 
@@ -32,14 +35,37 @@ def identity(call: Call) -> Fact:
 
 @infers(_SAME_SHAPE)
 def same_shape(call: Call) -> Fact:
-    op, rank = call.node.op, len(call.x.shape or ())
-    if rank and op.endswith("max") and "axis" in call.attributes and call.node.version >= 11:
-        call.axis(call.get("axis"), rank)
-    elif rank and op == "PRelu" and call.node.version >= 7 and call.input(1).shape:
+    return Fact(call.x.shape)
+
+
+@infers("Hardmax LogSoftmax Softmax")
+def softmax(call: Call) -> Fact:
+    if call.x.shape and "axis" in call.attributes and call.node.version >= 11:
+        call.axis(call.get("axis"), len(call.x.shape))
+    return Fact(call.x.shape)
+
+
+@infers("PRelu")
+def parametric_relu(call: Call) -> Fact:
+    if call.x.shape and call.input(1).shape and call.node.version >= 7:
         call.broadcast([call.shape(), call.shape(1)])
-    elif rank > 1 and op == "InstanceNormalization" and call.input(1).shape:
+    return Fact(call.x.shape)
+
+
+@infers("InstanceNormalization")
+def instance_normalization(call: Call) -> Fact:
+    if len(call.x.shape or ()) > 1 and call.input(1).shape:
         call.same((0, 1), (1, 0))
     return Fact(call.x.shape)
+
+
+@infers("CumSum")
+def cumulative_sum(call: Call) -> Fact:
+    x = call.x
+    is_plain = not call.get("exclusive", 0) and not call.get("reverse", 0)
+    if x.value is None or len(call.shape()) != 1 or x.dtype not in INTEGERS or not is_plain:
+        return Fact(x.shape)
+    return Fact(x.shape, tuple(accumulate(x.value, partial(OPERATIONS["Add"], call))))
 
 
 @infers(UNARY)
@@ -54,24 +80,29 @@ def unary(call: Call) -> Fact:
 def broadcasting(call: Call) -> Fact:
     if "broadcast" in call.attributes:  # before opset 7 the second input followed the first
         return Fact(call.x.shape)
-    shape = call.broadcast([call.shape(position) for position in range(len(call.inputs))])
-    operation = OPERATIONS.get(call.node.op)
-    if not (operation and any(x.value is not None for x in call.inputs) and is_small(shape)):
-        return Fact(shape)
-    if call.x.dtype not in (*INTEGERS, BOOL) and any(x.value is None for x in call.inputs):
+    shape = call.broadcast([call.shape(at) for at in range(max(len(call.inputs), 1))])
+    known = [x.value is not None for x in call.inputs]
+    # An integer's or a bool's result may follow from one operand alone.
+    is_followed = any(known) if call.x.dtype in (*INTEGERS, BOOL) else all(known)
+    if call.node.op not in OPERATIONS or not is_followed or not is_small(shape):
         return Fact(shape)
     rows = zip(*(_spread(x, shape) for x in call.inputs), strict=True)
-    if call.node.op == "Where":
-        return Fact(shape, tuple(operation(call, *row) for row in rows))
-    return Fact(shape, tuple(reduce(partial(operation, call), row) for row in rows))
+    return Fact(shape, tuple(_computed(call, row) for row in rows))
 
 
-def _spread(x: Fact, shape: Any) -> tuple[Any, ...]:
+def _spread(x: Fact, shape: Shape) -> Values:
     if x.value is not None and x.shape == shape:
         return x.value
     if x.value is None or len(x.value) == 1:
-        return (x.value or (None,)) * int(np.prod(shape))
-    return flat(np.broadcast_to(to_array(x.value, x.shape), shape))
+        return (x.first,) * (element_count(shape) or 0)
+    return flat(np.broadcast_to(to_array(x.value, x.shape), [*map(lowest, shape)]))
+
+
+def _computed(call: Call, row: Values) -> Any:
+    operation = OPERATIONS[call.node.op]
+    if call.node.op == "Where":
+        return operation(call, *row) if len(row) == 3 else None
+    return reduce(lambda a, b: operation(call, stored_as(a, call.x.dtype), b), row)
 
 
 @infers("Cast CastLike")
@@ -81,16 +112,18 @@ def cast_to(call: Call) -> Fact:
     if type(dtype) is not int:
         return Fact(x.shape)
     value = x.value and tuple(cast(call, item, dtype) for item in x.value)
-    return Fact(x.shape, value, dtype)
+    keeps_pattern = dtype == INT64 or x.pattern == Ramp(1, 0)
+    return Fact(x.shape, value, dtype, pattern=x.pattern if keeps_pattern else None)
 
 
 @infers("Clip")
 def clip(call: Call) -> Fact:
     values = call.x.value
+    if values is None or math.inf in values or -math.inf in values:
+        return Fact(call.x.shape)  # a missing bound may stand for the largest finite number
     for position, name, operation in ((1, "min", "Max"), (2, "max", "Min")):
-        if values is not None and call.given(position, name):
-            bound = call.get(name) if name in call.attributes else call.input(position).value
-            bound = bound[0] if isinstance(bound, tuple) else bound
+        if call.given(position, name):
+            bound = call.get(name, 0.0) if name in call.attributes else call.input(position).first
             values = tuple(OPERATIONS[operation](call, bound, item) for item in values)
     return Fact(call.x.shape, values)
 
@@ -117,15 +150,23 @@ def reduction(call: Call) -> Fact:
     result = tuple(
         1 if at in axes else dim for at, dim in enumerate(shape) if keep or at not in axes
     )
-    fold = _FOLDS.get(call.node.op)
-    values = call.x.value if call.x.dtype in INTEGERS and len(axes) == len(shape) else None
-    if fold and values and len(values) <= limits.RANK:
-        return Fact(result, (reduce(partial(OPERATIONS[fold], call), values),))
-    return Fact(result)
+    return Fact(result, _reduced(call, sorted(axes)))
+
+
+def _reduced(call: Call, axes: list[int]) -> Values | None:
+    x, fold = call.x, _FOLDS.get(call.node.op)
+    if not fold or not x.value or x.dtype not in INTEGERS:
+        return None
+    if x.ints is None and len(x.value) > limits.RANK:
+        return None
+    array = np.moveaxis(to_array(x.value, x.shape), axes, range(len(axes)))
+    columns = array.reshape(math.prod(array.shape[: len(axes)]), -1).T.tolist()
+    return tuple(reduce(partial(OPERATIONS[fold], call), column) for column in columns)
 
 
 @infers("ArgMax ArgMin")
 def arg_extreme(call: Call) -> Fact:
     shape = call.shape()
     axis = call.axis(call.get("axis", 0), len(shape))
-    return Fact((*shape[:axis], *[1] * bool(call.get("keepdims", 1)), *shape[axis + 1 :]))
+    kept = (1,) if call.get("keepdims", 1) else ()
+    return Fact((*shape[:axis], *kept, *shape[axis + 1 :]))

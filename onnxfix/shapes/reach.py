@@ -1,4 +1,4 @@
-"""How far the open rank of an input with an empty shape reaches."""
+"""How far the inputs reach: their contents, and the open rank of one with an empty shape."""
 
 from onnxfix.graph.index import Index
 from onnxfix.graph.types import declared
@@ -12,7 +12,9 @@ def from_any_rank(index: Index, facts: Facts) -> dict[str, str]:
         for entry in index.model.graph.input
         if declared(entry.type).is_scalar and facts.get(index.main, entry.name).shape is None
     }
-    for node in index.nodes() if sources else ():
+    if not sources:
+        return sources
+    for node in index.nodes():
         source = next((sources[name] for name in node.inputs if name in sources), None)
         if source is None:
             continue
@@ -23,3 +25,12 @@ def from_any_rank(index: Index, facts: Facts) -> dict[str, str]:
             if name and facts.get(node.scope, name).shape is None:
                 sources[name] = source
     return sources
+
+
+def from_data(index: Index) -> set[str]:
+    """Values that are computed from the contents of the inputs, not just from their shapes."""
+    names = set(index.feeds).union(*(scope.inputs for scope in index.functions.values()))
+    for node in index.nodes():
+        if node.op not in ("Shape", "Size") and not names.isdisjoint(node.reads()):
+            names.update(node.outputs, *(body.inputs for body in node.bodies))
+    return names
