@@ -29,14 +29,21 @@ def _is_zero(zero: Value | None) -> bool:
 
 
 def is_per_tensor(parameter: Value) -> bool:
-    return parameter.shape in ((), (1,))
+    return parameter.fact.shape in ((), (1,))
+
+
+def scalar(op: Builder, parameter: Value) -> Value:
+    """A single number, whatever rank it comes in."""
+    if parameter.fact.shape == (1,):
+        return op.Squeeze(parameter, [0])
+    return parameter if parameter.fact.shape == () else op.Reshape(parameter, [])
 
 
 def along(op: Builder, parameter: Value, x: Value, axis: int) -> Value:
     """A scale or zero point for all of x, or for each slice of it, shaped to broadcast."""
-    if parameter.shape == (1,):
-        return op.Reshape(parameter, [])
-    if parameter.rank != 1 or axis in (-1, x.rank - 1):
+    if is_per_tensor(parameter):
+        return scalar(op, parameter)
+    if parameter.rank > 1 or axis in (-1, x.rank - 1):
         return parameter
     return op.Reshape(parameter, [-1] + [1] * (x.rank - 1 - _from_front(axis, x)))
 
@@ -47,7 +54,7 @@ def repeated(op: Builder, parameter: Value, axis: int, block_size: int, length: 
 
 
 def count_to(op: Builder, size: Size) -> Value:
-    return op.Range(0, op.Reshape(op.vector(size), []), 1)
+    return op.Range(0, scalar(op, op.vector(size)), 1)
 
 
 def _from_front(axis: int, x: Value) -> int:
@@ -57,10 +64,13 @@ def _from_front(axis: int, x: Value) -> int:
 
 
 def _spread(op: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point of Quantize or Dequantize, as floats that broadcast to x."""
     parameter = op.cast(parameter, FLOAT)
-    if block_size > 0 and not is_per_tensor(parameter):
-        return repeated(op, parameter, _from_front(axis, x), block_size, op.size(x, axis))
-    return along(op, parameter, x, axis)
+    if is_per_tensor(parameter) or not -x.rank <= axis < x.rank:
+        return scalar(op, parameter)
+    if block_size > 0:
+        return repeated(op, parameter, axis % x.rank, block_size, op.size(x, axis))
+    return op.Reshape(parameter, [-1] + [1] * (x.rank - 1 - axis % x.rank))
 
 
 @lowers("DequantizeLinear", EXACT)
@@ -128,18 +138,23 @@ def dynamic_quantize_linear(op: Builder, x: Value) -> list[Value]:
     return [op.cast(y, TensorProto.UINT8), scale, op.cast(zero, TensorProto.UINT8)]
 
 
-def dequantize(op: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
-    """An input of a QLinear operator. A DequantizeLinear lets a compiler keep it in integers."""
-    if is_per_tensor(scale) and (zero is None or is_per_tensor(zero)):
-        return op.DequantizeLinear(x, *(p and along(op, p, x, axis) for p in (scale, zero)))
+def dequantize(
+    op: Builder, x: Value, scale: Value, zero: Value | None, axis: int | None = None
+) -> Value:
+    """An input of a QLinear operator, which may have a scale for each slice if it has an axis.
+
+    With a DequantizeLinear, a compiler can still compute in integers.
+    """
+    if axis is None or (is_per_tensor(scale) and (zero is None or is_per_tensor(zero))):
+        return op.DequantizeLinear(x, scalar(op, scale), zero and scalar(op, zero))
     if scale.rank == 1 and (zero is None or zero.shape == scale.shape):
         return op.DequantizeLinear(x, scale, zero, axis=_from_front(axis, x))
-    return dequantize_linear(op, x, scale, zero, axis=axis)
+    steps = centered(op, x, zero and along(op, zero, x, axis))
+    return op.cast(steps * along(op, op.cast(scale, FLOAT), x, axis), scale.dtype)
 
 
 def quantize(op: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
     """The output of a QLinear operator, which without a zero point has the type of `like`."""
-    zero = zero or op.like(0, like)
-    if not (is_per_tensor(scale) and is_per_tensor(zero)):
-        raise MisfitError("its output has more than one scale")
-    return op.QuantizeLinear(y, along(op, scale, y, 0), along(op, zero, y, 0))
+    if scale.fact.shape and not is_per_tensor(scale):
+        raise MisfitError("its output is not proven to have a single scale")
+    return op.QuantizeLinear(y, scalar(op, scale), scalar(op, zero or op.like(0, like)))

@@ -15,6 +15,7 @@ from onnxfix.rewrites.lowerings.quantized import (
     dequantize,
     integer_range,
     quantize,
+    scalar,
 )
 
 _WHOLE_FLOATS = 2**24  # float32 holds every integer up to this
@@ -81,7 +82,7 @@ def conv_integer(
     terms = math.prod(dim if isinstance(dim, int) else math.inf for dim in w.shape[1:])
     if terms > _exact_terms(x, x_zero, w, w_zero):
         op.loosen(ROUNDING)
-    image = centered(op, x, x_zero and along(op, x_zero, x, 1))
+    image = centered(op, x, x_zero and scalar(op, x_zero))
     kernel = centered(op, w, w_zero and along(op, w_zero, w, 0))
     # Winograd's method, which some runtimes use, leaves the sums slightly off whole numbers.
     return op.cast(op.Round(op.Conv(image, kernel, **window)), INT32)
@@ -118,5 +119,5 @@ def qlinear_conv(
     **window: Any,
 ) -> Value:
     image, kernel = dequantize(op, x, x_scale, x_zero), dequantize(op, w, w_scale, w_zero, 0)
-    bias = bias and dequantize(op, bias, x_scale * w_scale, None, 0)
+    bias = bias and dequantize(op, bias, scalar(op, x_scale) * w_scale, None, 0)
     return quantize(op, op.Conv(image, kernel, bias, **window), y_scale, y_zero, x)
