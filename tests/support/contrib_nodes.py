@@ -7,8 +7,13 @@ from judges import assert_valid, run
 from lowered import Case, assert_close, operators, rewritten
 from onnx import helper, numpy_helper
 
-DEFAULT_DOMAIN = """Affine DynamicSlice ImageScaler LayerNormalization ParametricSoftplus Scale
-    ScaledTanh SimplifiedLayerNormalization""".split()
+# Those in the default domain, with an opset in which onnxruntime runs them.
+DEFAULT_DOMAIN = {
+    **dict.fromkeys(
+        "Affine DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split(), 9
+    ),
+    **dict.fromkeys(["LayerNormalization", "SimplifiedLayerNormalization"], 16),
+}
 # An opset, and whether the leading sizes of the fed inputs are left open.
 VARIANTS = [(11, True), (23, False)]
 _RANDOM = np.random.default_rng(0)
@@ -80,7 +85,7 @@ class Node:
             return self.twin.expected()
         if self.twin:
             return self.twin(*(x.array if isinstance(x, Fed) else x for x in self.inputs))
-        return run(self.model(9 if self.op in DEFAULT_DOMAIN else 21), self.feeds)
+        return run(self.model(DEFAULT_DOMAIN.get(self.op, 21)), self.feeds)
 
     def lowered(self, opset, is_dynamic, like, **options):
         case = Case(str(self), self.model(opset, is_dynamic, like), self.feeds, like)

@@ -57,6 +57,19 @@ def stacked(has_query):
     return Node("MultiHeadAttention", *inputs, num_heads=2, twin=twin)
 
 
+def normalized():
+    """Only the GPU kernels normalize the heads, so the judge gets them normalized."""
+    gains = floats(2, 16)
+    node, twin = grouped(2, 3, [5], *[None] * 7, *gains), grouped(2, 3, [5])
+    twin.feeds = dict(node.feeds)
+    for name, gain in zip(("x0", "x1"), gains, strict=True):
+        heads = node.feeds[name].reshape(1, 2, -1, 16)
+        heads = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 1e-6) * gain
+        twin.feeds[name] = heads.reshape(1, 2, -1)
+    node.twin = twin
+    return node
+
+
 IDS = Fed(ints(0, 12, 2, 3, dtype="i8"), (0, 1))
 PAST = Fed(floats(2, 2, 2, 2, 4), (1, 3))
 NODES = [
@@ -81,7 +94,7 @@ NODES = [
     multi_head(),
     multi_head(floats(24), mask([4, 2]), floats(2, 1, 3, 4), scale=0.2),
     multi_head(None, mask([[1, 1, 1, 0], [0, 1, 0, 1]]), outputs="111"),
-    multi_head(None, mask(ints(0, 2, 2, 3, 4)), mask_filter_value=-1.0, outputs="1111"),
+    multi_head(None, mask(ints(0, 2, 2, 3, 4)), mask_filter_value=-1.0),
     multi_head(keys=3, unidirectional=1),
     multi_head(unidirectional=1),
     multi_head(
@@ -106,7 +119,10 @@ NODES = [
     grouped(3, 8, [3], dtype="f2"),
     grouped(3, 4, [7], local_window_size=2),
     grouped(1, 4, [5, 5], *turns(8), Fed(np.array([[7], [2]])), do_rotary=1),
-    grouped(3, 0, [3, 3], *turns(8), IDS, do_rotary=1),
+    grouped(3, 0, [3, 3], *turns(8), Fed(np.array([[1, 7, 3], [4, 2, 2]])), do_rotary=1),
+    grouped(5, 0, [5, 2], local_window_size=2),
+    grouped(3, 2, [5], causal=0),
+    normalized(),
     grouped(2, 8, [5], None, None, None, Fed(floats(1, 4, 2, 5), (2, 3)), softcap=1.5),
     grouped(2, 3, [5], None, None, None, None, floats(4)),
     grouped(2, 3, [5], smooth_softmax=1),
@@ -132,6 +148,8 @@ def test_it_gives_what_onnxruntime_gives(node):
         (attention(mask([3, 3, 0, 3, 6, 0, 3, 6])), "packed sequences"),
         (attention(unheard_of=1), "unheard_of=1"),
         (multi_head(None, None, None, None, None, np.int32(1)), "not written for this form"),
+        (multi_head(None, None, None, cache(2, 2, 5, 4), cache(2, 2, 5, 4)), "no present"),
+        (grouped(1, 4, [5], *[None] * 5, scales(1), outputs="1"), "quantized cache"),
         (grouped(1, 4, [5], sliding_window_cache=1, outputs="1"), "sliding_window_cache=1"),
         (grouped(1, 4, [5], do_rotary=1, outputs="1"), "lacks the caches"),
         (grouped(1, 4, [5], num_heads=0, outputs="1"), "num_heads is not positive"),

@@ -46,6 +46,15 @@ def _is_padding(op: Builder, mask: Value, query: Value, keys: Size) -> Value:
     return op.Or(op.Greater(positions + 1, ends), op.Less(positions, starts))
 
 
+def _is_later(op: Builder, queries: Size, keys: Size, past_length: Size) -> Value:
+    """[query, key]. The last query sees every key, also where the keys outnumber the queries."""
+    rows = op.Unsqueeze(count_to(op, queries), [1])
+    is_later = op.Greater(count_to(op, keys), rows + past_length)
+    if op.vector(keys - past_length - queries).numbers == [0]:
+        return is_later
+    return op.And(is_later, op.Less(rows + 1, queries))
+
+
 def _attend(
     op: Builder,
     heads: Sequence[Value],
@@ -65,8 +74,7 @@ def _attend(
     scores = plus(scaled_scores(op, query, key, scale), bias and widened(op, bias))
     masked = mask and penalty(op, _is_padding(op, mask, query, keys), mask_filter_value)
     if unidirectional and queries != 1:
-        own = op.Unsqueeze(count_to(op, queries) + past_length, [1])
-        is_later = op.Greater(count_to(op, keys), own)
+        is_later = _is_later(op, queries, keys, past_length)
         masked = op.Where(is_later, NEVER, masked) if masked else penalty(op, is_later, NEVER)
     scores = plus(scores, masked)
     return weighted_values(op, op.Softmax(scores, axis=-1), value), scores
@@ -168,6 +176,8 @@ def multi_head_attention(
     query, key, value = [split_heads(op, x, num_heads) for x in fresh] + inputs[len(fresh) :]
     past_length: Size = 0
     if past_key and past_value:
+        if not any(op.lowered.outputs[1:3]):
+            raise MisfitError("it has a past and no present, and the CPU kernel then ignores that")
         past_length = op.size(past_key, 2)
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
     y, scores = _attend(op, (query, key, value), mask, attention_bias, past_length, **settings)

@@ -15,7 +15,6 @@ from onnxfix.rewrites.lowering import ROUNDING, Results, lowers
 from onnxfix.rewrites.lowerings.contrib.common import (
     part,
     parts,
-    plus,
     proven_size,
     require_neutral,
     require_positive,
@@ -31,7 +30,6 @@ from onnxfix.rewrites.lowerings.contrib.heads import (
 from onnxfix.rewrites.lowerings.quantized import count_to
 
 _NEUTRAL = {
-    "causal": 1,
     "qk_output": 0,
     "sliding_window_cache": 0,
     "k_quant_type": "NONE",
@@ -55,6 +53,13 @@ def _at_least_zero(op: Builder, x: Value) -> Value:
     return x * op.cast(op.Greater(x, 0), INT64)  # Max takes no integers before opset 12
 
 
+def _resized(op: Builder, x: Value, axis: int, slots: Value) -> Value:
+    """With a row for each slot. Those that x lacks are hidden later, so its first will do."""
+    if x.fact.dim(axis) == slots.fact.dim(0):
+        return x
+    return op.Gather(x, slots * op.cast(op.Less(slots, op.size(x, axis)), INT64), axis=axis)
+
+
 def _present(op: Builder, past: Value | None, new: Value, slots: Value, places: Value) -> Value:
     """The cache, with each new row in its place and zeros after the last.
 
@@ -66,22 +71,28 @@ def _present(op: Builder, past: Value | None, new: Value, slots: Value, places: 
     if past is None or past.fact.dim(2) == 0:
         return placed
     if past.fact.dim(2) != slots.fact.dim(0):
-        # Any row will do for the slots beyond the past, but the past alone may have none.
-        rows = slots * op.cast(op.Less(slots, op.vector(op.size(past, 2))), INT64)
-        past = op.Gather(op.Concat(past, new, axis=2), rows, axis=2)
+        past = _resized(op, op.Concat(past, new, axis=2), 2, slots)
     return op.Where(op.Less(column, part(op, places, 2, 0, 1)), past, placed)
 
 
 def _capacity(op: Builder, past: Value | None, total: Value) -> Size:
-    needed = op.Reshape(op.cast(total, INT64), [1])
-    if past is None:
-        return needed
-    held = op.vector(op.size(past, 2))
-    return held + _at_least_zero(op, needed - held)
+    held = op.size(past, 2) if past else 0
+    return _at_least_zero(op, total - held) + held
 
 
-def _softmax_with_sink(op: Builder, scores: Value, sink: Value) -> Value:
-    """Each head has one more score, whose weight goes to no value."""
+def _rotary_positions(op: Builder, ids: Value | None, places: Value, total: Value) -> Value:
+    """[batch, new row]. A first prompt counts on from the very first of the given ones."""
+    if ids is None:
+        return op.Squeeze(places, [1, 3])
+    steps = op.size(places, 2)
+    first = part(op, op.Reshape(ids, [-1]), 0, 0, 1)
+    return op.Where(op.Equal(total, steps), first + count_to(op, steps), ids)
+
+
+def _softmax(op: Builder, scores: Value, sink: Value | None) -> Value:
+    """With a sink each head has one more score, whose weight goes to no value."""
+    if sink is None:
+        return op.Softmax(scores, axis=-1)
     extra = op.Expand(op.Reshape(widened(op, sink), [1, -1, 1, 1]), [*op.sizes(scores)[:3], 1])
     return part(op, op.Softmax(op.Concat(scores, extra, axis=3), axis=-1), 3, 0, -1)
 
@@ -101,6 +112,10 @@ def group_query_attention(
     position_ids: Value | None = None,
     bias: Value | None = None,
     head_sink: Value | None = None,
+    key_scale: Value | None = None,
+    value_scale: Value | None = None,
+    query_norm: Value | None = None,
+    key_norm: Value | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -110,37 +125,43 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
-    qk_norm_epsilon: float = 0.0,  # for inputs that this signature refuses
+    causal: int = 1,
+    qk_norm_epsilon: float = 1e-6,
     **others: Any,
 ) -> Results:
     require_neutral(others, **_NEUTRAL)
+    if key_scale or value_scale:
+        raise MisfitError("its rewrite is not written for a quantized cache")
     query, key, value = _heads(op, query, key, value, num_heads, kv_num_heads)
-    steps = op.size(query, 2)
+    if query_norm and key_norm:
+        query = op.RMSNormalization(query, query_norm, epsilon=qk_norm_epsilon)
+        key = op.RMSNormalization(key, key_norm, epsilon=qk_norm_epsilon)
+    steps, total = op.size(query, 2), op.Reshape(op.cast(total_length, INT64), [1])
     last = op.Reshape(op.cast(last_positions, INT64), [-1, 1, 1, 1])
     # A prompt that is padded on the right is shorter than its steps, and starts at 0.
     places = _at_least_zero(op, last - (steps - 1)) + op.Unsqueeze(count_to(op, steps), [1])
     if do_rotary:
         if cos is None or sin is None:
             raise MisfitError("it lacks the caches that do_rotary needs")
-        ids = position_ids or op.Squeeze(places, [1, 3])
+        ids = _rotary_positions(op, position_ids, places, total)
         form = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * proven_size(cos, 1)}
         query, key = (op.RotaryEmbedding(x, cos, sin, ids, **form) for x in (query, key))
-    slots = count_to(op, _capacity(op, past_key, total_length))
+    slots = count_to(op, _capacity(op, past_key, total))
     key = _present(op, past_key, key, slots, places)
     value = _present(op, past_value, value, slots, places)
 
     scores = scaled_scores(op, query, key, scale)
     if softcap > 0:
         scores = op.Tanh(scores / softcap) * softcap
-    if bias:  # it ends at the total length, and the slots after that are hidden
-        rows = slots * op.cast(op.Less(slots, op.vector(op.size(bias, 3))), INT64)
-        scores += op.Gather(widened(op, bias), rows, axis=3)
-    is_hidden = op.Or(op.Greater(slots, places), op.Greater(slots, last))
-    if local_window_size >= 0:
+    if bias:  # it ends at the total length, where a buffer goes on
+        scores += _resized(op, widened(op, bias), 3, slots)
+    is_hidden = op.Greater(slots, last)
+    if causal:
+        is_hidden = op.Or(is_hidden, op.Greater(slots, places))
+    if local_window_size >= 0:  # a query's own key counts as part of its window
         is_hidden = op.Or(is_hidden, op.Less(slots, places - (local_window_size - 1)))
-    scores = plus(scores, penalty(op, is_hidden, NEVER))
-    if head_sink or smooth_softmax == 1:
-        weights = _softmax_with_sink(op, scores, head_sink or op.const([0.0]))
-    else:
-        weights = op.Softmax(scores, axis=-1)
+    sink = head_sink or (op.const([0.0]) if smooth_softmax == 1 else None)
+    weights = _softmax(op, scores + penalty(op, is_hidden, NEVER), sink)
+    if local_window_size >= 0:  # the window of a padded row may hold no key
+        weights = op.Where(is_hidden, 0, weights)
     return weighted_values(op, weights, value), key, value

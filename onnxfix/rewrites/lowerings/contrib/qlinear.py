@@ -71,13 +71,10 @@ def softmax(
     y_zero: Value,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
 ) -> Value:
     real = dequantize(op, x, x_scale, x_zero)
-    if opset < 13:
-        y = softmax_from(op, real, 1 if axis is None else axis)
-    else:
-        y = op.Softmax(real, axis=axis)
+    y = softmax_from(op, real, axis) if opset < 13 else op.Softmax(real, axis=axis)
     return quantize(op, y, y_scale, y_zero, x)
 
 
