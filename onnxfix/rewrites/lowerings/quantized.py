@@ -21,11 +21,12 @@ def integer_range(dtype: int) -> tuple[int, int] | None:
 def centered(op: Builder, x: Value, zero: Value | None) -> Value:
     """`x - zero` as floats."""
     x = op.cast(x, FLOAT)
-    return x if _is_zero(zero) else x - op.cast(zero, FLOAT)
+    zero = _unless_zero(zero)
+    return x - op.cast(zero, FLOAT) if zero else x
 
 
-def _is_zero(zero: Value | None) -> bool:
-    return zero is None or set(zero.numbers or [1]) == {0}
+def _unless_zero(zero: Value | None) -> Value | None:
+    return None if zero and set(zero.numbers or ()) == {0} else zero
 
 
 def is_per_tensor(parameter: Value) -> bool:
@@ -87,7 +88,8 @@ def dequantize_linear(
     dtype = output_dtype or scale.dtype
     if dtype != FLOAT:
         op.loosen(ROUNDING)
-    zero = None if _is_zero(zero) else _spread(op, zero, x, axis, block_size)
+    zero = _unless_zero(zero)
+    zero = zero and _spread(op, zero, x, axis, block_size)
     return op.cast(centered(op, x, zero) * _spread(op, scale, x, axis, block_size), dtype)
 
 
@@ -108,19 +110,20 @@ def quantize_linear(
     if (precision or scale.dtype) != FLOAT:
         op.loosen(ROUNDING)
     steps = op.cast(x, FLOAT) / _spread(op, scale, x, axis, block_size)
-    zero = None if _is_zero(zero) else _spread(op, zero, x, axis, block_size)
+    zero = _unless_zero(zero)
+    zero = zero and _spread(op, zero, x, axis, block_size)
     if integer_range(dtype):
-        return op.cast(saturated(op, steps, zero, dtype), dtype)
+        return op.cast(_saturated(op, steps, zero, dtype), dtype)
     return op.Cast(steps + zero if zero else steps, to=dtype, saturate=saturate)
 
 
-def saturated(op: Builder, steps: Value, zero: Value | None, dtype: int) -> Value:
+def _saturated(op: Builder, steps: Value, zero: Value | None, dtype: int) -> Value:
     """Rounded, moved by the zero point, and cut to the integer type's range; still as floats."""
     limits = integer_range(dtype)
     if limits is None or BITS[dtype] > 16:
         raise MisfitError(f"floats do not hold every {dtype_text(dtype)}")
     whole = op.Round(steps)
-    return op.Clip(whole if _is_zero(zero) else whole + op.cast(zero, FLOAT), *limits)
+    return op.Clip(whole + zero if zero else whole, *limits)
 
 
 def dynamically_quantized(op: Builder, x: Value) -> tuple[Value, Value, Value]:
@@ -129,7 +132,7 @@ def dynamically_quantized(op: Builder, x: Value) -> tuple[Value, Value, Value]:
     span = op.Max(op.ReduceMax(x, keepdims=0), 0) - lowest
     scale = span / 255 + op.cast(op.Equal(span, 0), FLOAT)  # 1 for zeros alone, as in onnxruntime
     zero = op.Round((0 - lowest) / scale)
-    return saturated(op, x / scale, zero, TensorProto.UINT8), scale, zero
+    return _saturated(op, x / scale, zero, TensorProto.UINT8), scale, zero
 
 
 @lowers("DynamicQuantizeLinear", EXACT)

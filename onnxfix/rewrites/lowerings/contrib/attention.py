@@ -88,7 +88,7 @@ def _self_attention(
     bias: Value | None,
     *,
     num_heads: int = 0,
-    qkv_hidden_sizes: Sequence[int] = (),
+    qkv_hidden_sizes: Sequence[Size] = (),
     **settings: Any,
 ) -> Results:
     sizes = qkv_hidden_sizes or [op.size(projected, 2) // 3] * 3

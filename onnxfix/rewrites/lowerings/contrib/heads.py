@@ -21,8 +21,10 @@ def scaled_scores(op: Builder, query: Value, key: Value, scale: float) -> Value:
     """[batch, head, query, key], in float32 at least. Several query heads may share a key head."""
     query, key = widened(op, query), widened(op, key)
     width = op.size(query, 3)
-    if scale or isinstance(width, int):
-        query = query * (scale or width**-0.5)
+    if scale:
+        query = query * scale
+    elif isinstance(width, int):
+        query = query * width**-0.5
     else:
         query = query / op.Sqrt(op.cast(width, query.dtype))
     return _grouped_matmul(op, query, op.Transpose(key, perm=[0, 1, 3, 2]))

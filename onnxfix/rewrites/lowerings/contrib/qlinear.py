@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnxfix.graph.dtypes import FLOAT
@@ -9,7 +10,12 @@ from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import APPROXIMATE, EXACT, ROUNDING, Results, lowers
 from onnxfix.rewrites.lowerings.contrib.activations import softmax_from
-from onnxfix.rewrites.lowerings.contrib.common import plus, to_channels_first, to_channels_last
+from onnxfix.rewrites.lowerings.contrib.common import (
+    plus,
+    require_neutral,
+    to_channels_first,
+    to_channels_last,
+)
 from onnxfix.rewrites.lowerings.quantized import (
     centered,
     dequantize,
@@ -24,12 +30,22 @@ def _float_twin(op: Builder, *inputs: Value, **attributes: Any) -> Value:
     return op.several(op.lowered.op_type.removeprefix("QLinear"), 1, *inputs, **attributes)[0]
 
 
-@lowers(
-    """com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu com.microsoft.QLinearAveragePool
-    com.microsoft.QLinearGlobalAveragePool""",
-    ROUNDING,
-)
-def unary(
+@lowers("com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu", ROUNDING)
+def activation(
+    op: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    **settings: Any,
+) -> Value:
+    y = _float_twin(op, dequantize(op, x, x_scale, x_zero), **settings)
+    return quantize(op, y, y_scale, y_zero, x)
+
+
+@lowers("com.microsoft.QLinearAveragePool com.microsoft.QLinearGlobalAveragePool", ROUNDING)
+def average_pool(
     op: Builder,
     x: Value,
     x_scale: Value,
@@ -38,11 +54,33 @@ def unary(
     y_zero: Value | None = None,
     *,
     channels_last: int = 0,
-    **settings: Any,
+    **window: Any,
 ) -> Value:
     real = to_channels_first(op, dequantize(op, x, x_scale, x_zero), channels_last)
-    y = to_channels_last(op, _float_twin(op, real, **settings), channels_last)
+    if window.get("ceil_mode") and window.get("count_include_pad"):
+        real, window = _with_overhang(op, real, **window)
+    y = to_channels_last(op, _float_twin(op, real, **window), channels_last)
     return quantize(op, y, y_scale, y_zero, x)
+
+
+def _with_overhang(
+    op: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    **others: Any,
+) -> tuple[Value, dict[str, Any]]:
+    """Padded for a pool without ceil_mode. Unlike AveragePool, this one counts what overhangs."""
+    require_neutral(others, ceil_mode=1, count_include_pad=1, auto_pad="NOTSET")
+    count = len(kernel_shape)
+    strides, pads = strides or [1] * count, pads or [0] * 2 * count
+    ends = [end + stride - 1 for end, stride in zip(pads[count:], strides, strict=True)]
+    if any(end >= size for end, size in zip(ends, kernel_shape, strict=True)):
+        raise MisfitError("its last window may lie in the padding alone")
+    padded = op.Pad(x, [0, 0, *pads[:count], 0, 0, *ends])
+    return padded, {"kernel_shape": kernel_shape, "strides": strides}
 
 
 @lowers("com.microsoft.QLinearAdd com.microsoft.QLinearMul", ROUNDING)
