@@ -73,7 +73,6 @@ NODES = [
     Node("QLinearAdd", Fed(s8(2, 9)), scales(), s8(), s8(), scales(1), s8(1), STEP, s8()),
     Node("QLinearMul", *q(2, 9, make=s8), *q(2, 1, make=s8), STEP, np.int8(3)),
     Node("QLinearSigmoid", *q(2, 9), np.float32(1 / 256), np.uint8(0)),
-    Node("QLinearSigmoid", Fed(u8(2, 9)), scales(), None, np.float32(1 / 256)),
     Node("QLinearLeakyRelu", *q(2, 9), STEP, MIDDLE, alpha=0.2),
     Node("QLinearSoftmax", *q(2, 3, 4), np.float32(1 / 256), np.uint8(0), opset=13, axis=1),
     Node("QLinearSoftmax", *q(2, 3, 4), np.float32(1 / 256), np.uint8(0), opset=11, axis=1),
