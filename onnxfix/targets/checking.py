@@ -60,7 +60,7 @@ def check_table(table: dict[str, Any], path: Path) -> None:
                 _require_kind(key, value, _KEYS[key])
         _check_operators([*table.get("operators", ()), *table.get("lacks", ())])
         _check_types(table.get("element_types", ()))
-        _require_known(table.get("workarounds", ()), WORKAROUNDS, "workaround")
+        _check_workarounds(table.get("workarounds", ()))
         _require_known([table["loader"]] if "loader" in table else [], LOADERS, "loader")
     except UsageError as error:
         raise UsageError(f"the target {path}: {error}") from None
@@ -106,6 +106,13 @@ def _check_operators(names: Iterable[str]) -> None:
     known.update(find_target("onnxruntime==99.0").operators or (), [CONTRIB, FUNCTIONS])
     standard = [name for name in names if name.rpartition(".")[0] in ("", "ai.onnx.ml")]
     _require_known(standard, known, "operator")
+
+
+def _check_workarounds(names: Iterable[str]) -> None:
+    from onnxfix.rewrites.lowering import all_rewrites
+
+    forms = {rewrite.form for rewrites in all_rewrites().values() for rewrite in rewrites}
+    _require_known(names, {*WORKAROUNDS, *forms} - {""}, "workaround")
 
 
 def _check_types(names: Iterable[str]) -> None:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 # Words that stand for many operators, as in --lower.
 CONTRIB, FUNCTIONS = "contrib", "functions"
+# Those that a rule carries out. All others are the names of forms, as in --lower.
 WORKAROUNDS = (
-    "dim-names",
-    "empty-chunk",
-    "narrow-sizes",
-    "output-sizes",
-    "proven-if",
-    "split-sizes",
+    "dim_names",
+    "empty_chunk",
+    "narrow_sizes",
+    "output_sizes",
+    "proven_if",
+    "split_sizes",
 )
 
 
@@ -69,20 +70,20 @@ class Target:
 
     @property
     def split_sizes(self) -> bool:
-        return "split-sizes" in self.workarounds
+        return "split_sizes" in self.workarounds
 
     @property
     def no_empty_chunk(self) -> bool:
-        return "empty-chunk" in self.workarounds
+        return "empty_chunk" in self.workarounds
 
     @property
     def plain_dim_names(self) -> bool:
-        return "dim-names" in self.workarounds
+        return "dim_names" in self.workarounds
 
     @property
     def static_outputs(self) -> bool:
-        return self.static or "output-sizes" in self.workarounds
+        return self.static or "output_sizes" in self.workarounds
 
     @property
     def inline_if(self) -> bool:
-        return self.folds or not self.has("If") or "proven-if" in self.workarounds
+        return self.folds or not self.has("If") or "proven_if" in self.workarounds

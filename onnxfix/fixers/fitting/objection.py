@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, operands
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.patch import Patch
+from onnxfix.rewrites.lowering import forms_of as reforms_of
 from onnxfix.targets.target import FUNCTIONS, Target
 
 # Parts of the reasons that static sizes can remove.
@@ -38,7 +39,12 @@ class Objector:
         if not low <= patch.version <= high:
             return f"has {patch.op} only in opsets {low} to {high}"
         given = operands(patch)
-        return self._types(patch.op, given) or self._rank(given) or self._form(patch, given)
+        reason = self._types(patch.op, given) or self._rank(given) or self._form(patch, given)
+        return reason or self._bug(patch)
+
+    def _bug(self, patch: Patch) -> str | None:
+        named = (form.form for form in reforms_of(patch) if form.form in self.target.workarounds)
+        return next((f"trips on the form {name}" for name in named), None)
 
     def _types(self, op: str, given: list[Operand]) -> str | None:
         has = self.target.element_types

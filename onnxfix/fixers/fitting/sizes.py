@@ -61,7 +61,7 @@ def reshape_target(context: Context) -> Faults:
     is variable". For tract, such a shape becomes a constant where it is proven, with 0, 1 or -1
     for its dynamic sizes.
     """
-    if "narrow-sizes" not in context.target.workarounds:
+    if "narrow_sizes" not in context.target.workarounds:
         return
     for node in _with_narrowed_shapes(context.index):
         x, values = context.facts.input(node), context.facts.input(node, 1).value

@@ -1,0 +1,121 @@
+"""Forms that mean nothing to ONNX, but on which some runtime trips.
+
+A target asks for one by its name, under `workarounds`. docs/targets.md names the bug behind each.
+"""
+
+from __future__ import annotations
+
+from onnxfix.graph.dtypes import BOOL
+from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Patch, Value
+from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.lowering import EXACT, Results, reforms
+
+POOLS = "AveragePool MaxPool LpPool"
+
+
+def _producer(value: Value | None) -> Node | None:
+    return value.builder.scope.producer(value.name) if value and value.name else None
+
+
+def _is_from(value: Value | None, *ops: str) -> bool:
+    producer = _producer(value)
+    return producer is not None and producer.op in ops
+
+
+def _numbers(value: Value | None) -> list[int] | None:
+    """Its shape, if that is static."""
+    shape = value.fact.shape if value else None
+    sizes = [dim for dim in shape or () if isinstance(dim, int)]
+    return sizes if shape is not None and len(sizes) == len(shape) else None
+
+
+def _adds_one_to_curve(patch: Patch) -> bool:
+    has_one = any(value and value.numbers == [1] for value in patch.inputs)
+    return has_one and any(_is_from(value, "Erf", "Tanh") for value in patch.inputs)
+
+
+@reforms("fusable_gelu", "Add", EXACT, _adds_one_to_curve)
+def fusable_gelu(op: Builder, patch: Patch) -> Results:
+    """`curve - -1` is not recognised as part of a Gelu."""
+    one, curve = sorted(map(patch.required, (0, 1)), key=lambda value: value.numbers != [1])
+    return curve - (-one)
+
+
+def _is_tall_bias(patch: Patch) -> bool:
+    has_bias = any(v and v.is_constant and len(v.fact.shape or ()) > 2 for v in patch.inputs)
+    return has_bias and any(_is_from(value, "MatMul") for value in patch.inputs)
+
+
+@reforms("tall_bias", "Add", EXACT, _is_tall_bias)
+def tall_bias(op: Builder, patch: Patch) -> Results:
+    """A MatMul and a Sub are not fused into a Gemm, which takes no bias above rank 2."""
+    product, bias = sorted(map(patch.required, (0, 1)), key=lambda value: value.is_constant)
+    return product - (-bias)
+
+
+def _has_implied_sizes(patch: Patch) -> bool:
+    given, sizes = patch.numbers(1), _numbers(patch.outputs[0])
+    return given is not None and sizes is not None and 0 not in sizes and given != sizes
+
+
+@reforms("implied_sizes", "Reshape", EXACT, _has_implied_sizes)
+def implied_sizes(op: Builder, patch: Patch) -> Results:
+    return op.again(patch, patch.input(), _numbers(patch.outputs[0]), allowzero=None)
+
+
+def _is_1d(patch: Patch) -> bool:
+    return len(patch.fact().shape or ()) == 3 and not patch.needs(1)
+
+
+@reforms("1d", f"Conv ConvTranspose {POOLS}", EXACT, _is_1d)
+def as_2d(op: Builder, patch: Patch) -> Results:
+    """With a height of 1."""
+    fills = {
+        "kernel_shape": 1,
+        "strides": 1,
+        "dilations": 1,
+        "output_shape": 1,
+        "output_padding": 0,
+    }
+    changes = {name: [fill, *patch.get(name)] for name, fill in fills.items() if patch.get(name)}
+    if pads := patch.get("pads"):
+        changes["pads"] = [0, pads[0], 0, pads[1]]
+    raised = [op.Unsqueeze(value, [2]) for value in patch.inputs[:2] if value]
+    return op.Squeeze(op.again(patch, *raised, *patch.inputs[2:], **changes)[0], [2])
+
+
+@reforms("default_strides", POOLS, EXACT, lambda patch: not patch.get("strides"))
+def default_strides(op: Builder, patch: Patch) -> Results:
+    return op.again(patch, patch.input(), strides=[1] * len(patch.get("kernel_shape")))
+
+
+@reforms("backwards", "Slice", EXACT, lambda patch: min(patch.numbers(4) or [1]) < 0)
+def backwards(op: Builder, patch: Patch) -> Results:
+    """A Gather for each axis."""
+    x, starts, ends, steps = patch.required(), patch.numbers(1), patch.numbers(2), patch.numbers(4)
+    axes = patch.numbers(3) if patch.input(3) else list(range(len(steps or ())))
+    if starts is None or ends is None or axes is None or steps is None:
+        return None
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        size = x.shape[axis]
+        # Before the axis, ONNX clamps a start to 0 and Python to -1. Runtimes differ past its end.
+        if not isinstance(size, int) or (step < 0 and (start < -size or end >= size)):
+            return None
+        x = op.Gather(x, list(range(size)[start:end:step]), axis=axis)
+    return x
+
+
+def _casts_to_bool(patch: Patch) -> bool:
+    return patch.get("to") == BOOL and patch.fact().dtype not in (BOOL, 0)
+
+
+@reforms("cast_to_bool", "Cast", EXACT, _casts_to_bool)
+def cast_to_bool(op: Builder, patch: Patch) -> Results:
+    return op.Not(op.Equal(patch.input(), 0))
+
+
+@reforms("unused_states", "LSTM", EXACT, lambda patch: sum(map(bool, patch.outputs)) < 3)
+def unused_states(op: Builder, patch: Patch) -> Results:
+    whole = Patch(op, patch.op_type, "", patch.version, list(patch.inputs), dict(patch.attributes))
+    return op.write(whole, [True] * 3)
