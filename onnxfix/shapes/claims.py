@@ -11,7 +11,7 @@ from onnxfix.graph.index import Index, Scope
 from onnxfix.graph.types import Declared, DeclaredDim, declared
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import UNKNOWN, Fact, Facts
-from onnxfix.shapes.symbols import name_of
+from onnxfix.shapes.symbols import FED, UNPROVEN, has_kind, name_of
 
 Role = Literal["input", "output", "value_info"]
 
@@ -29,15 +29,34 @@ class Claim:
     def is_model_output(self) -> bool:
         return self.role == "output" and self.scope.parent is None
 
+    @property
+    def is_unranked(self) -> bool:
+        """Whether it declares a rank where none is proven."""
+        return self.declared.dims is not None and self.fact.shape is None
+
     def proven_dims(self) -> tuple[Dim | None, ...]:
         """One for each declared dim."""
         count, shape = len(self.declared.dims or ()), self.fact.shape
-        comparable = shape is not None and len(shape) == count
-        return (
-            shape
-            if shape and comparable and self.fact.wrap == self.declared.wrap
-            else (None,) * count
-        )
+        if shape is None or len(shape) != count or self.fact.wrap != self.declared.wrap:
+            return (None,) * count
+        return shape
+
+    def unproven_axes(self) -> list[int]:
+        """Those with a declared number that the facts neither prove nor refute."""
+        dims, shape = self.declared.dims or (), self.fact.shape
+        if dims == shape or (shape is not None and len(shape) != len(dims)):
+            return []
+        return [
+            axis
+            for axis, (dim, proven) in enumerate(zip(dims, self.proven_dims(), strict=True))
+            if isinstance(dim, int) and dim >= 0 and dim != proven and self.is_open(proven)
+        ]
+
+    def is_open(self, proven: Dim | None) -> bool:
+        """Whether any size may be declared for it. On an output, the author knows what is fed."""
+        if proven is None or has_kind(proven, UNPROVEN):
+            return True
+        return self.is_model_output and has_kind(proven, FED)
 
     def __str__(self) -> str:
         return f"{self.role} '{self.name}'{self.scope.where}"

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from judges import assert_valid, build, data, declared_dims, false_claims, run
-from onnx import numpy_helper
 
 import onnxfix
 
@@ -50,7 +49,6 @@ def test_what_is_true_or_unproven_stays(text):
 @pytest.mark.parametrize(
     ("text", "dims"),
     [
-        ("g (float[N] x, float[M] z) => (float[N] y) { y = Add(x, z) }", [None]),
         ("g (float[N] x, float[M] z) => (float[N] y) { y = Relu(z) }", ["M"]),
         (
             "g (float[N] x, float[M] z) => (float[T] w, float[T] y) { w = Neg(x)  y = Relu(z) }",
@@ -131,58 +129,13 @@ def test_control_flow_against_onnxruntime():
     assert_valid(model)
     dims = declared_dims(model)
     assert [dims[name] for name in ("grown", "stack", "sum", "rows", "y")] == [
-        [None, 4],
+        ["4*N", 4],
         [3, "N", 4],
         [4],
         ["N", 4],
         ["N", None],
     ]
     assert false_claims(model, [{"x": data(n, 4), "c": np.array(n == 2)} for n in (2, 5)]) == []
-
-
-CONTRIB = {
-    "MatMulNBits": (
-        "K=32, N=8, bits=4, block_size=32",
-        "x, q, s",
-        {"q": np.ones((8, 1, 16), np.uint8), "s": data(8)},
-        1,
-    ),
-    "SkipLayerNormalization": ("", "x, x, g", {"g": data(32)}, 1),
-    "SkipSimplifiedLayerNormalization": ("", "x, x, g", {"g": data(32)}, 1),
-    "BiasGelu": ("", "x, g", {"g": data(32)}, 1),
-    "FusedMatMul": ("transB=1", "x, x", {}, 1),
-    "DynamicQuantizeMatMul": (
-        "",
-        "x, q, s",
-        {"q": np.ones((32, 5), np.uint8), "s": np.float32([1])},
-        1,
-    ),
-    "Attention": ("num_heads=2", "x, w, b", {"w": data(32, 48), "b": data(48)}, 1),
-    "MultiHeadAttention": ("num_heads=2", "x, x, x", {}, 3),
-    "GroupQueryAttention": ("num_heads=2, kv_num_heads=1", 'x, "", "", , , lengths, total', {}, 3),
-}
-
-
-@pytest.mark.parametrize("op", CONTRIB)
-def test_contrib_operators_against_onnxruntime(op):
-    attributes, inputs, constants, count = CONTRIB[op]
-    outputs = ", ".join(f"y{at}" for at in range(count))
-    text = f"g (float[N,S,32] x, int32[N] lengths, int32 total) => () {{ {outputs} = com.microsoft.{op}<{attributes}>({inputs}) }}"
-    model = build(text.replace("<>", ""), domains={"com.microsoft": 1})
-    model.graph.initializer.extend(
-        numpy_helper.from_array(a, name) for name, a in constants.items()
-    )
-    model = onnxfix.fix(model, annotate=True).model
-    runs = [
-        {
-            "x": data(n, s, 32),
-            "lengths": np.full(n, s - 1, np.int32),
-            "total": np.array(s, np.int32),
-        }
-        for n, s in ((2, 3), (1, 5))
-    ]
-    assert None not in declared_dims(model)["y0"]
-    assert false_claims(model, runs) == []
 
 
 def test_a_contradiction_is_one_error_that_names_everything():

@@ -19,7 +19,16 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from judges import copy_of, dims_of, false_claims, graphs, is_valid, session, without_annotations
+from judges import (
+    copy_of,
+    dims_of,
+    false_claims,
+    graphs,
+    is_valid,
+    real_shapes,
+    session,
+    without_annotations,
+)
 from random_cases import pruned, random_case, redeclare
 from random_graphs import SIZES, feeds_at
 
@@ -58,6 +67,13 @@ def difference(got, want):
     return None
 
 
+def has_idle_loop(model, sizes):
+    """Its empty results take their shape from what onnxruntime can infer, which options change."""
+    stacks = [node.output[1] for node in model.graph.node if node.op_type == "Loop"]
+    shapes = real_shapes(model, [feeds_at(sizes)])[0] if stacks else {}
+    return any(shapes[name][0] == 0 for name in stacks)
+
+
 class Trial:
     """What onnxruntime does with the original, at the sizes at which the reference runs."""
 
@@ -65,6 +81,8 @@ class Trial:
         self.case, bare = case, without_annotations(case.model)
         results = outcomes(bare, [feeds_at(sizes) for sizes in case.sizes])
         ran = [at for at, result in enumerate(results) if not isinstance(result, str)]
+        if case.mode != "default" or not case.is_honest:
+            ran = [at for at in ran if not has_idle_loop(bare, case.sizes[at])]
         self.sizes, self.expected = [case.sizes[at] for at in ran], [results[at] for at in ran]
         self.runs = [feeds_at(sizes) for sizes in self.sizes]
         self.before = {optimize: self.faults(case.model, optimize) for optimize in (False, True)}

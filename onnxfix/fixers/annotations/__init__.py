@@ -1,14 +1,25 @@
 """What the model declares about its outputs and inner values."""
 
-from onnxfix.fixers.annotations import dims, entries, shape_rank, stale
+from onnxfix.fixers.annotations import (
+    annotate,
+    dims,
+    entries,
+    rejected,
+    shape_rank,
+    stale,
+    types,
+    unproven,
+)
 
 RULES = (
+    types.stale_type,
     shape_rank.shape_rank,
-    stale.stale_type,
+    unproven.unproven_size,
     stale.stale_shape,
     dims.dynamic_dim,
     entries.duplicate_annotation,
     entries.missing_shape,
-    entries.annotate,
+    annotate.annotate,
+    rejected.rejected_shape,
     shape_rank.any_rank_input,
 )

@@ -1,5 +1,6 @@
 """What the rules on annotations do to a claim."""
 
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from onnxfix.findings import Severity, shape_text
@@ -13,8 +14,15 @@ def redeclare(claim: Claim, new: Declared) -> Repair:
     return partial(Editor.declare, entry=claim.entry, new=new)
 
 
+def without_axes(kind: Declared, axes: Collection[int]) -> Declared:
+    """With these dims unset."""
+    if kind.dims is None:
+        return kind
+    return kind._replace(dims=tuple(None if at in axes else d for at, d in enumerate(kind.dims)))
+
+
 def dims_fault(
-    claim: Claim, dims: list[DeclaredDim], message: str, severity: Severity | None
+    claim: Claim, dims: Sequence[DeclaredDim], message: str, severity: Severity
 ) -> Fault:
     old = claim.declared
     return Fault(

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from functools import partial
 
+from onnxfix.findings import Severity
+from onnxfix.fixers.annotations.flow import Place, place
 from onnxfix.fixers.annotations.repairs import redeclare
+from onnxfix.fixers.annotations.writable import Writable
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.editor import Editor
-from onnxfix.graph.index import Scope
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 
@@ -22,33 +24,35 @@ def shape_rank(context: Context) -> Faults:
     nodes = [node for node in context.index.nodes("Shape") if node.outputs and node.outputs[0]]
     if not nodes:
         return
-    claims: dict[tuple[Scope | None, str], list[Claim]] = defaultdict(list)
+    claims: dict[Place, list[Claim]] = defaultdict(list)
     for claim in context.claims:
-        claims[claim.scope.home(claim.name), claim.name].append(claim)
+        claims[place(claim.scope, claim.name)].append(claim)
     for node in nodes:
         scope, name = node.scope, node.outputs[0]
         if name in scope.ambiguous:
             continue
-        length = context.facts.get(scope, name).dim(0)
-        right = Declared((), INT64, (length if isinstance(length, int) else None,))
+        right = Declared((), INT64, (context.derived(Writable).length(scope, name),))
         if not claims[scope, name] and scope.graph is not None:
-            yield Fault(
-                node,
-                f"declare its output as {right}",
-                partial(Editor.add_entry, scope=scope, name=name, new=right),
-                "note",
-            )
+            add = partial(Editor.add_entry, scope=scope, name=name, new=right)
+            yield Fault(node, f"declare its output as {right}", add, "note")
+        rests_on_scalar = node.input(0) in context.facts.any_rank
         for claim in claims[scope, name]:
-            wrap, dtype, dims = claim.declared
-            wrong = bool(wrap) or dtype not in (0, INT64) or (dims is not None and len(dims) != 1)
-            doubtful = False
-            if dims and isinstance(dims[0], int) and dims[0] >= 0 and dims != right.dims:
-                # A length that rests on "scalar" is not refuted, but must not be kept either.
-                doubtful = node.input(0) in context.facts.any_rank
-                wrong |= isinstance(length, int)
-            if wrong or doubtful or not dtype or dims is None:
-                message = f"a result of Shape: {claim.declared} -> {right}"
-                yield Fault(claim, message, redeclare(claim, right), None if wrong else "note")
+            if severity := _severity(claim, rests_on_scalar):
+                message = f"Shape gives a list of int64: {claim.declared} -> {right}"
+                yield Fault(claim, message, redeclare(claim, right), severity)
+
+
+def _severity(claim: Claim, rests_on_scalar: bool) -> Severity | None:
+    wrap, dtype, dims = claim.declared
+    if wrap or dtype not in (0, INT64) or (dims is not None and len(dims) != 1):
+        return "error"
+    length, proven = dims[0] if dims else None, claim.fact.dim(0)
+    if isinstance(length, int) and length >= 0 and length != proven:
+        if isinstance(proven, int):
+            return "error"
+        if rests_on_scalar:
+            return "note"  # it is not refuted, but must not be kept either
+    return "note" if not dtype or dims is None else None
 
 
 @rule("any-rank-input", "warning")

@@ -1,5 +1,11 @@
 """The declarations of the model's inputs."""
 
-from onnxfix.fixers.inputs import dims, shapes
+from onnxfix.fixers.inputs import dims, entries, shapes
 
-RULES = (shapes.input_shape, dims.input_dim, shapes.dim)
+RULES = (
+    entries.duplicate_input,
+    entries.initializer_shape,
+    shapes.input_shape,
+    dims.input_dim,
+    shapes.dim,
+)

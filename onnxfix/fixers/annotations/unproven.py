@@ -1,0 +1,102 @@
+"""Declared numbers that are neither proven nor refuted, as below a custom operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxfix.fixers.annotations.flow import Flow, Place, Vertex, measured, place
+from onnxfix.fixers.annotations.judge import Judge, Verdict
+from onnxfix.fixers.annotations.repairs import redeclare, without_axes
+from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.graph.index import Node
+from onnxfix.graph.types import Declared
+from onnxfix.shapes.claims import Claim
+from onnxfix.shapes.expr import Expr, symbols
+from onnxfix.shapes.symbols import UNPROVEN
+
+
+@rule("unproven-size", "note")
+def unproven_size(context: Context) -> Faults:
+    """A declared number is not proven, and there is reason to doubt it.
+
+    Below an operator whose shapes are not known, annotations normally stay. A number is cleared
+    where the size may vary and reaches a Shape or Size, since onnxruntime would compute with it. So
+    is one that follows an input size which an option has changed, or inside the graph a number
+    that was left from a static export. The type stays, and so does the rank unless it may change.
+    """
+    suspects = [claim for claim in context.claims if claim.unproven_axes() or claim.is_unranked]
+    if not suspects:
+        return
+    resized, reranked = _below_changed_inputs(context)
+    for claim in suspects:
+        value, old = place(claim.scope, claim.name), claim.declared
+        new = without_axes(old, claim.unproven_axes())
+        if value in reranked and claim.is_unranked:
+            new = old._replace(dims=None)
+        if new == old:
+            continue
+        if reason := "it rests on the old inputs" if value in resized else _doubt(context, claim):
+            yield Fault(claim, f"{reason}: {old} -> {new}", redeclare(claim, new))
+
+
+def _doubt(context: Context, claim: Claim) -> str | None:
+    value = place(claim.scope, claim.name)
+    if value in context.derived(measured) and value in context.derived(_varying):
+        return "its size may vary, and onnxruntime would fold these unproven numbers into a Shape"
+    if not claim.is_model_output and value in context.derived(_below_stale_numbers):
+        return "its numbers are not proven, and those before it are stale"
+    return None
+
+
+def _varying(context: Context) -> set[Vertex]:
+    """The values below a size that varies, or did before it was pinned."""
+    main, inputs = context.index.main, context.original_inputs
+    starts: list[Place] = [(main, name) for name, kind in inputs.items() if _is_dynamic(kind)]
+    for scope, facts in context.facts.values.items():
+        for name, fact in facts.items():
+            if any(text[0] != UNPROVEN for dim in fact.shape or () for text in symbols(dim)):
+                starts.append((scope, name))
+    return context.derived(Flow).downstream(starts)
+
+
+def _is_dynamic(kind: Declared) -> bool:
+    return kind.dims is None or not all(isinstance(dim, int) and dim >= 0 for dim in kind.dims)
+
+
+def _below_stale_numbers(context: Context) -> set[Vertex]:
+    judge = context.derived(Judge)
+    stale = [
+        place(claim.scope, claim.name)
+        for claim in context.claims
+        for dim, proven in zip(claim.declared.dims or (), claim.proven_dims(), strict=True)
+        if isinstance(dim, int) and isinstance(proven, Expr)
+        if judge.verdict(claim, dim, proven) is Verdict.REFUTED
+    ]
+    return context.derived(Flow).downstream(stale) if stale else set()
+
+
+def _below_changed_inputs(context: Context) -> tuple[set[Vertex], set[Vertex]]:
+    """The values below an input that lost a number or its rank, and those whose rank may change."""
+    changed = dict(_changed_inputs(context))
+    if not changed:
+        return set(), set()
+    flow = context.derived(Flow)
+    resized = flow.downstream(changed)
+    reranked: list[Vertex] = [value for value, keeps_rank in changed.items() if not keeps_rank]
+    reranked += [node for node in resized if isinstance(node, Node) and _rank_follows_sizes(node)]
+    return resized, flow.downstream(reranked)
+
+
+def _changed_inputs(context: Context) -> Iterator[tuple[Place, bool]]:
+    for name, kind in context.inputs.items():
+        old, new = context.original_inputs.get(name, kind).dims, kind.dims
+        if old is None or old == new:
+            continue
+        if new is None or len(old) != len(new):
+            yield (context.index.main, name), False
+        elif any(isinstance(a, int) and a >= 0 and a != b for a, b in zip(old, new, strict=True)):
+            yield (context.index.main, name), True
+
+
+def _rank_follows_sizes(node: Node) -> bool:
+    return node.op == "If" or (node.op == "Squeeze" and not (node.input(1) or node.attributes))
