@@ -24,6 +24,7 @@ USUAL_OPSET = 18
 OLDEST_OPSET = {"iree": 17}
 TYPES = {"iree": ("int64", "bool")}
 USUAL_TYPES = ("float", "float16", "int64", "int32", "bool", "uint8")
+STATIC = ("qnn",)
 RANDOM = ("Bernoulli", "Dropout", "Multinomial")
 
 
@@ -36,11 +37,14 @@ class Trial:
         for probe in given:
             moved = probe.in_opset(opset) if opset else None
             # An operator that is missing need not be tried in every form.
-            if len(self.results) < 4 or self.passed:
+            if len(self.results) < 5 or self.passed:
                 self.attempt(moved or probe)
         if not self.passed:
             self._from_sizes(given[0].in_opset(opset or USUAL_OPSET))
-        self.mostly_fails = 2 * len(self.passed) < len(self.results)
+        usual = [
+            bad for probe, bad in self.results if _types_of(probe) <= {"float", "int64", "bool"}
+        ]
+        self.mostly_fails = 2 * sum(map(bool, usual)) > len(usual)
         if self.passed:
             self._vary()
 
@@ -92,14 +96,15 @@ class Trial:
                 if not operand.is_variable and operand.name not in tried:
                     tried.add(operand.name)
                     self._vary_input(probe, name)
-        any(self.attempt(replace(probe, is_dynamic=True)) for probe in self.passed[:3])
-        if base.main and history("", base.op):
+        if self.target not in STATIC:
+            any(self.attempt(replace(probe, is_dynamic=True)) for probe in self.passed[:3])
+        if base.main and history("", base.op) and base.op != "Cast":
             for name in TYPES.get(self.target, USUAL_TYPES):
                 self.attempt(base.with_type(getattr(TensorProto, name.upper())))
 
     def _vary_input(self, probe, name):
         fails = not self.attempt(replace(probe, fed=probe.fed | {name}, computed=""))
-        if fails and probe.arrays[name].dtype == np.int64:
+        if fails and self.target not in STATIC and probe.arrays[name].dtype == np.int64:
             self.attempt(replace(probe, computed=name))
 
     def versions(self):
@@ -146,7 +151,11 @@ def _vagueness(word, main, innocent):
         return 0 if main and name == main.name else 1
     if word == "empty" or value == "variable":
         return 2
-    if word.startswith(("rank=", "!")) or value in ("scalar", "data", *NAMES.values()):
+    if (
+        " " in word
+        or word.startswith(("rank=", "!"))
+        or value in ("scalar", "data", *NAMES.values())
+    ):
         return 5
     return 3 if value else 4
 

@@ -21,7 +21,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxfix
 from onnxfix.fixers.fitting.node_forms import forms_of, main_operand, operands
-from onnxfix.graph.dtypes import FLOAT, INT64, NUMPY, first_ir_version
+from onnxfix.graph.dtypes import FLOAT, INT64, NUMPY, dtype_text, first_ir_version
 from onnxfix.graph.index import Index
 from onnxfix.graph.schemas import history
 from onnxfix.graph.weights import Weights
@@ -118,7 +118,8 @@ class Probe:
     def words(self):
         """Its forms, without those that are an accident of the example."""
         words = {word for word in forms_of(*self._described) if self._tells(word)}
-        words -= {f"{self.computed}<0"}
+        if self.op == "Cast":  # a runtime may have both types, and not this pair
+            words.add(" ".join(f"{o.name}={dtype_text(o.fact.dtype)}" for o in self.operands))
         return words | ({"dynamic"} if self.is_dynamic else set())
 
     def _tells(self, word):
@@ -277,11 +278,23 @@ def _all():
     yield from map(_from_node_test, judges.node_tests())
 
 
+def _is_fair(probe):
+    """Runtimes differ on NaN, and models rarely depend on it."""
+    if probe is None or probe.op in ("IsInf", "IsNaN"):
+        return probe is not None
+    return not any(a.dtype.kind == "f" and np.isnan(a).any() for a in probe.arrays.values())
+
+
+def _is_unusual(probe):
+    has_usual_types = all(array.dtype in ("f4", "i8", "?") for array in probe.arrays.values())
+    return not has_usual_types, probe.opset > 23 and probe.in_opset(18) is None
+
+
 def by_operator():
     """For each operator, probes that each show a form which those before it do not."""
     if not CACHE.exists():
         chosen, seen = defaultdict(list), defaultdict(set)
-        for probe in filter(None, _all()):
+        for probe in sorted(filter(_is_fair, _all()), key=_is_unusual):
             has_room = len(chosen[probe.op]) < MOST_PER_OPERATOR or probe.op == "Cast"
             if has_room and (len(chosen[probe.op]) < 2 or probe.words - seen[probe.op]):
                 chosen[probe.op].append(replace(probe))
