@@ -60,8 +60,9 @@ class Context:
 
     @property
     def scalars(self) -> Collection[str]:
-        """The inputs whose empty shape is taken at its word, as a static target does for all."""
-        return self.inputs if self.target.static_outputs else self.options.input_shapes
+        """The inputs whose empty shape is taken at its word, as a compiler does for all."""
+        is_strict = self.target.static_outputs or self.target.folds
+        return self.inputs if is_strict else self.options.input_shapes
 
     @cached_property
     def facts(self) -> Facts:
@@ -120,6 +121,8 @@ class Context:
         for name, level in _CACHED.items():
             if outdated >= level:
                 vars(self).pop(name, None)
+        if outdated == Outdated.INDEX:
+            self.original_inputs = self.inputs | self.original_inputs
 
     def _facts_hold(self, nodes: list[Node]) -> bool:
         """Whether these nodes give in their new form what they gave before."""

@@ -51,7 +51,7 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
     invalid_text = {} if is_text else escape_text(model)
     try:
         context = Context(Index(model, weights), options, invalid_text)
-        require_walkable(context.index)
+        require_walkable(context.index, options.input_shapes)
         for rule in rules:
             try:
                 _run(rule, context)

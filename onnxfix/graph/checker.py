@@ -1,14 +1,49 @@
 """onnx's full checker, on a model without weights."""
 
+from bisect import bisect_left
+from copy import copy
+
 from onnx import ModelProto, checker, shape_inference
 
+from onnxfix.graph.contrib import DOMAIN, is_onnxruntimes
+from onnxfix.graph.index import Index
 from onnxfix.graph.types import declared
+from onnxfix.graph.weights import Weights
 
 _REFUSALS = (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError)
 
 
 def find_refusal(model: ModelProto) -> str | None:
-    """Why the checker refuses the model, apart from inputs and outputs that have no shape."""
+    """Why the checker refuses the model, apart from what runtimes accept.
+
+    That is inputs and outputs without a shape, and onnxruntime's operators in the default domain.
+    """
+    refusal = _refusal(model)
+    if refusal is None or "No Op registered" not in refusal:
+        return refusal
+    index = Index(copy(model), Weights())
+    for node in filter(is_onnxruntimes, index.without_schema):
+        node.proto.domain = DOMAIN
+        for root in (node.scope, index.main):
+            root.importer.opset_import.add(domain=DOMAIN, version=1)
+    return _refusal(index.model)
+
+
+def first_refused_node(model: ModelProto) -> int | None:
+    """The position of the first node of the main graph with which the checker refuses it."""
+    count = len(model.graph.node)
+
+    def is_refused(kept: int) -> bool:
+        head = copy(model)
+        head.graph.value_info.extend(head.graph.output)
+        del head.graph.node[kept:], head.graph.output[:]
+        return find_refusal(head) is not None
+
+    kept = bisect_left(range(count + 1), True, key=is_refused)
+    return kept - 1 if 0 < kept <= count else None
+
+
+def _refusal(model: ModelProto) -> str | None:
     shapeless = [
         entry.type.tensor_type
         for entry in (*model.graph.input, *model.graph.output)

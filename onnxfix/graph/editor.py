@@ -96,7 +96,7 @@ class Editor:
         self._outdate(Outdated.CLAIMS)
 
     def drop(self, scope: Scope, field: str, item: Message) -> None:
-        """Remove one item of the scope's "value_info", "input" or "initializer"."""
+        """Remove one item of the scope's "value_info", "input", "initializer" or "node"."""
         self._dropped[scope, field][id(item)] = item
         self._outdate(Outdated.CLAIMS if field == "value_info" else Outdated.INDEX)
 

@@ -236,6 +236,20 @@ class Index:
             return [node for op in found for node in self.by_op[op]]
         return [node for scope in self.scopes for node in scope.nodes if node.op in found]
 
+    @cached_property
+    def without_schema(self) -> list[Node]:
+        """The nodes whose operator their opset does not have."""
+        imports = {item for root in self.roots for item in root.opsets.items()}
+        doubtful = [
+            op
+            for op, node in ((op, nodes[0]) for op, nodes in self.by_op.items())
+            if not node.schema
+            or not all(
+                find_schema(d, node.proto.op_type, v) for d, v in imports if d == node.domain
+            )
+        ]
+        return [node for op in doubtful for node in self.by_op[op] if not node.schema]
+
     @property
     def roots(self) -> list[Scope]:
         return [self.main, *self.functions.values()]

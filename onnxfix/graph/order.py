@@ -1,14 +1,19 @@
 """The order in which nodes can run, and graphs that have none."""
 
+import shlex
+from collections.abc import Collection
+
 from onnxfix import limits
 from onnxfix.errors import ModelError
 from onnxfix.graph.index import Index, Node, Scope
 
 
-def require_walkable(index: Index) -> None:
+def require_walkable(index: Index, declared: Collection[str]) -> None:
+    """`declared` are the values that may be missing, since they are to become inputs."""
     for scope in index.scopes:
-        if scope.parent is None and scope.captures:
-            _refuse_dangling(scope, scope.captures[0])
+        allowed = declared if scope is index.main else ()
+        if scope.parent is None and (missing := [n for n in scope.captures if n not in allowed]):
+            _refuse_dangling(scope, missing[0])
         sorted_nodes(scope)
     known: dict[Scope, tuple[int, int]] = {}
     roots = index.roots if index.functions else []
@@ -24,9 +29,15 @@ def _refuse_dangling(root: Scope, name: str) -> None:
         for node in scope.nodes
         if name in node.inputs and scope.home(name) is None
     ]
-    reader = f"{readers[0]} reads" if readers else "a graph returns"
+    if not readers:
+        raise ModelError(
+            f"a graph returns '{name}', which nothing produces; export the model again"
+        )
+    advice = "export the model again"
+    if root.graph is not None:
+        advice = f"to make it an input, give --input-shape {shlex.quote(f'{name}=...')}"
     raise ModelError(
-        f"{reader} '{name}', which no node, input or initializer produces; export the model again"
+        f"{readers[0]} reads '{name}', which no node, input or initializer produces; {advice}"
     )
 
 
@@ -78,9 +89,8 @@ def sorted_nodes(scope: Scope) -> list[Node]:
                 done[path.popitem()[0]] = None
             elif (needed := pending.pop()) in path:
                 cycle = list(path)[list(path).index(needed) :]
-                labels = ", ".join(member.label for member in cycle[:6]) + ", ..." * (
-                    len(cycle) > 6
-                )
+                labels = ", ".join(member.label for member in cycle[:6])
+                labels += ", ..." if len(cycle) > 6 else ""
                 raise ModelError(
                     f"the graph has a cycle through {labels}{node.scope.where}; no order can run it"
                 )

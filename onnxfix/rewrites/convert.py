@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from onnx import helper, version_converter
 
+from onnxfix.graph.contrib import ENDED
 from onnxfix.graph.patch import MisfitError, Patch, as_attribute
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
 from onnxfix.rewrites.forms import conform, require_known_values
-from onnxfix.rewrites.meanings import COVERED, ENDED, MEANINGS
+from onnxfix.rewrites.meanings import MEANINGS, NEWEST_COVERED
 from onnxfix.rewrites.moves import require_allowed_types
 from onnxfix.shapes.claims import plain_type
 
@@ -46,7 +47,7 @@ def _keep_meaning(patch: Patch, old: int) -> None:
     steps = [s.since for s in history(patch.domain, patch.op_type) if low < s.since <= high]
     if patch.domain:
         raise MisfitError(f"the operator changed in opset {steps[0]}")
-    if any(since - 1 not in COVERED or since not in COVERED for since in steps):
+    if any(since > NEWEST_COVERED for since in steps):
         _convert_with_onnx(patch, old)
     up, meanings = patch.version > old, MEANINGS.get(patch.op, {})
     for since in sorted(meanings, reverse=not up):
@@ -56,13 +57,7 @@ def _keep_meaning(patch: Patch, old: int) -> None:
 
 def _convert_with_onnx(patch: Patch, old: int) -> None:
     """Steps outside our table go to onnx's converter, with the node alone in a model."""
-    start, end = old, patch.version
-    if min(start, end) < COVERED[0]:
-        end = COVERED[0]
-    elif start < end:
-        start = max(start, COVERED[-1])
-    else:
-        end = max(end, COVERED[-1])
+    start, end = max(old, NEWEST_COVERED), max(patch.version, NEWEST_COVERED)
     inputs, outputs = (
         {f"{side}{at}": value for at, value in enumerate(values) if value}
         for side, values in (("input", patch.inputs), ("output", patch.outputs))

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from copy import copy
+
+from onnx import TensorProto
 
 from onnxfix.graph.dtypes import BOOL, FLOAT, INT64
 from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
+from onnxfix.rewrites import legacy
 from onnxfix.rewrites.chunks import split_form
-from onnxfix.rewrites.moves import fit_schema
+from onnxfix.rewrites.moves import fit_schema, name_blank_outputs
+from onnxfix.rewrites.spellings import respell
 from onnxfix.shapes.algebra import exact_quotient
 from onnxfix.shapes.expr import Dim, lowest
 
@@ -26,13 +32,13 @@ _FIRST_OPSET = {
     for value, first in ((b"max", 18), (b"min", 18), (b"mean", 29))
 }
 # These can fit their schema and still be in another opset's form.
-FITS_DECEPTIVELY = {"Resize", "GridSample"}
+FITS_DECEPTIVELY = {"BatchNormalization", "ConstantOfShape", "GridSample", "Resize", "TopK"}
 
 
 def conform(patch: Patch) -> list[str]:
     """Make the patch valid in its opset. Returns what that took, in words."""
     own = _FORMS.get(patch.op)
-    steps = own(patch) if own else []
+    steps = respell(patch) + (own(patch) if own else [])
     if patch.replacement is not None:
         return steps
     schema = patch.schema
@@ -40,7 +46,7 @@ def conform(patch: Patch) -> list[str]:
         usable = [s.since for s in history(patch.domain, patch.op_type) if not s.deprecated]
         later = [since for since in usable if since > patch.version]
         raise MisfitError(
-            f"the operator needs opset {later[0]}" if later else "it has no such operator"
+            f"the operator needs opset {later[0]}" if later else "there is no such operator"
         )
     return steps + fit_schema(patch, schema)
 
@@ -219,9 +225,62 @@ def _dropout(patch: Patch) -> list[str]:
     return []
 
 
+def _constant_of_shape(patch: Patch) -> list[str]:
+    value = patch.get("value")
+    if not isinstance(value, TensorProto) or value.dims[:] == [1] or math.prod(value.dims) != 1:
+        return []
+    patch.attributes["value"] = listed = copy(value)
+    listed.dims[:] = [1]
+    return ["give value the shape [1]"]
+
+
+def _batch_normalization(patch: Patch) -> list[str]:
+    if len(patch.outputs) < 2 or any(patch.outputs[1:]) or patch.get("training_mode"):
+        return []
+    del patch.outputs[1:]
+    return ["drop the blank outputs"]
+
+
+def _top_k(patch: Patch) -> list[str]:
+    return name_blank_outputs(patch, 2)
+
+
+def _gemm(patch: Patch) -> list[str]:
+    if patch.version >= 11 or patch.input(2):
+        return []
+    patch.set_input(2, patch.builder.like([0], patch.required()))
+    if patch.version < 7:
+        patch.attributes["broadcast"] = 1
+    return ["write out C as 0"]
+
+
+def _cum_sum(patch: Patch) -> list[str]:
+    if patch.input(1) or "axis" in patch.attributes or len(patch.fact().shape or ()) != 1:
+        return []
+    patch.set_input(1, patch.builder.const(0))
+    return ["write out the only axis"]
+
+
+def _per_tensor(patch: Patch) -> list[str]:
+    if patch.version >= 13 or "axis" not in patch.attributes:
+        return []
+    if patch.fact(1).shape not in ((), (1,)):
+        raise MisfitError("a scale for each slice needs opset 13")
+    del patch.attributes["axis"]
+    return ["drop axis, which changes nothing for one scale"]
+
+
 _FORMS: dict[str, Callable[[Patch], list[str]]] = {
     "Constant": _constant,
+    "BatchNormalization": _batch_normalization,
+    "ConstantOfShape": _constant_of_shape,
+    "CumSum": _cum_sum,
+    "DequantizeLinear": _per_tensor,
     "Dropout": _dropout,
+    "Gemm": _gemm,
+    "QuantizeLinear": _per_tensor,
+    "TopK": _top_k,
+    **dict.fromkeys(legacy.BROADCASTING, legacy.align_broadcast),
     "GridSample": _grid_sample,
     "Pad": _pad,
     "Reshape": _reshape,

@@ -188,9 +188,12 @@ def _call(function: Callable[..., Results], patch: Patch) -> Results:
         inputs.pop()
     attributes = {name: _plain(patch, name) for name in patch.attributes if name[:2] != "__"}
     try:
-        _signature(function).bind(patch.builder, *inputs, **attributes)
+        bound = _signature(function).bind(patch.builder, *inputs, **attributes)
     except TypeError as error:
         raise MisfitError(f"its rewrite is not written for this form: {error}") from error
+    for name, value in bound.arguments.items():
+        if value is None and "None" not in str(bound.signature.parameters[name].annotation):
+            raise MisfitError(f"it lacks its input {name}")
     return function(patch.builder, *inputs, **attributes)
 
 

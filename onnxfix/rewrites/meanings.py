@@ -1,6 +1,6 @@
 """Operators whose meaning changed at an opset, and how to keep the old one across that step.
 
-The table comes from a comparison of all schemas and their texts from opset 7 to opset 29.
+The table comes from a comparison of all schemas and their texts up to opset 29.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ import numpy as np
 
 from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY
 from onnxfix.graph.patch import MisfitError, Patch
+from onnxfix.rewrites import legacy
 
-COVERED = range(7, 30)
+NEWEST_COVERED = 29
 Step = Callable[[Patch, bool], None]  # the flag says "upwards"
 
 
@@ -215,6 +216,8 @@ MEANINGS: dict[str, dict[int, Step]] = {
     },
     "Scan": {9: _blocked("it had a batch axis before opset 9", lambda patch, up: True)},
 }
+for _op, _steps in legacy.STEPS.items():
+    MEANINGS[_op] = _steps | MEANINGS.get(_op, {})
 # Operators that would silently compute something else if their opset were taken for another.
 AMBIGUOUS = {
     "Softmax",
@@ -225,8 +228,3 @@ AMBIGUOUS = {
     "HammingWindow",
     "RoiAlign",
 }
-# These ended with opset 9. onnx has no schema for them any more, and onnxruntime does.
-ENDED = frozenset(
-    """Affine ConstantFill Crop DynamicSlice GivenTensorFill GRUUnit ImageScaler ParametricSoftplus
-    Scale ScaledTanh""".split()
-)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 from onnx import AttributeProto, NodeProto
 
+from onnxfix.graph.contrib import ENDED
 from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value
-from onnxfix.graph.schemas import NEWEST, Parameter, Schema, find_schema, history
+from onnxfix.graph.schemas import Parameter, Schema, find_schema, history
+from onnxfix.shapes import UNKNOWN
+
+OLDEST = 11  # that --opset writes
 
 # An attribute becomes the input of the same name, except for these.
 _INPUT_NAMES = {"value": "constant_value", "k": "K", "paddings": "pads"}
@@ -25,7 +30,7 @@ _NEUTRAL = {
     ("Dropout", "is_test"): 1,
 }
 _NEUTRAL_INPUTS = {"steps": 1, "training_mode": 0}
-_NO_EFFECT = {"consumed_inputs"}
+_NO_EFFECT = {"broadcast", "consumed_inputs", "output_sequence"}
 _CONSTANT_ATTRIBUTE = {
     AttributeProto.INT: "value_int",
     AttributeProto.INTS: "value_ints",
@@ -36,45 +41,61 @@ _CONSTANT_ATTRIBUTE = {
 
 def fits(node: Node, version: int) -> bool:
     """Whether the node has the attributes and inputs that the opset wants."""
+    return fits_schema(node, find_schema(node.domain, node.proto.op_type, version))
+
+
+def fits_schema(node: Node, schema: Schema | None) -> bool:
     kinds = tuple([(name, attribute.type) for name, attribute in node.attributes.items()])
-    given = tuple(map(bool, node.inputs))
-    return _fits(node.domain, node.proto.op_type, version, kinds, given, len(node.outputs))
+    return _fits(schema, kinds, tuple(map(bool, node.inputs)), len(node.outputs))
 
 
 def proto_fits(node: NodeProto, version: int) -> bool:
     kinds = tuple((attribute.name, attribute.type) for attribute in node.attribute)
-    given = tuple(map(bool, node.input))
-    return _fits(node.domain, node.op_type, version, kinds, given, len(node.output))
+    schema = find_schema(node.domain, node.op_type, version)
+    return _fits(schema, kinds, tuple(map(bool, node.input)), len(node.output))
 
 
 @lru_cache(maxsize=4096)
 def _fits(
-    domain: str,
-    op_type: str,
-    version: int,
-    kinds: tuple[tuple[str, int], ...],
-    given: tuple[bool, ...],
-    outputs: int,
+    schema: Schema | None, kinds: tuple[tuple[str, int], ...], given: tuple[bool, ...], outputs: int
 ) -> bool:
-    schema = find_schema(domain, op_type, version)
+    if schema is None or schema.deprecated:
+        return False
+    pairs = zip(given, schema.inputs, strict=False)
     return (
-        schema is not None
-        and not schema.deprecated
-        and all(schema.attributes.get(name) == kind or name[:2] == "__" for name, kind in kinds)
+        all(schema.attributes.get(name) == kind or name[:2] == "__" for name, kind in kinds)
         and schema.required.issubset(dict(kinds))
         and schema.min_inputs <= len(given) <= schema.max_inputs
-        and all(
-            has or not formal.required for has, formal in zip(given, schema.inputs, strict=False)
-        )
+        and all(has or not formal.required for has, formal in pairs)
         and outputs <= schema.max_outputs
     )
 
 
-def way_out(node: Node) -> str:
-    """The option that makes a node legal as it stands, if there is one."""
-    later = range(max(node.version + 1, 11), NEWEST[""] + 1) if not node.domain else ()
-    version = next((version for version in later if fits(node, version)), None)
-    return f"; convert the model with --opset {version}" if version else ""
+def is_legal(patch: Patch, version: int) -> bool:
+    """Whether that opset takes the node of the graph as it stands, with its types."""
+    if patch.node is None or not fits(patch.node, version):
+        return False
+    try:
+        require_allowed_types(replace(patch, version=version))
+    except MisfitError:
+        return False
+    return True
+
+
+def legal_opset(patch: Patch) -> int | None:
+    """The first later opset that takes the node as it stands."""
+    later = [s.since for s in history(patch.domain, patch.op_type) if s.since > patch.version]
+    return next(
+        (version for version in later if not patch.domain and is_legal(patch, version)), None
+    )
+
+
+def way_out(patch: Patch) -> str:
+    """The end of a message: the option that makes a node legal, if there is one."""
+    version = legal_opset(patch)
+    if version is None and patch.op in ENDED:
+        return f"; write it in other operators with --lower {patch.op}"
+    return f"; convert the model with --opset {max(version, OLDEST)}" if version else ""
 
 
 def require_allowed_types(patch: Patch) -> None:
@@ -117,6 +138,14 @@ def fit_schema(patch: Patch, schema: Schema) -> list[str]:
     if lacking or len(patch.inputs) < schema.min_inputs:
         raise MisfitError(f"it lacks {' and '.join(lacking) or 'an input'}")
     return steps
+
+
+def name_blank_outputs(patch: Patch, count: int) -> list[str]:
+    """Of an operator that needs so many."""
+    outputs = patch.outputs + [None] * (count - len(patch.outputs))
+    unused = partial(Value, patch.builder, UNKNOWN, source=patch, hint=f"{patch.op.lower()}_unused")
+    patch.outputs = [value or unused() for value in outputs]
+    return [] if all(outputs) else ["name the blank output"]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,12 +4,11 @@ from itertools import compress
 
 from onnxfix.findings import Severity
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import is_known_opset
 from onnxfix.rewrites.chunks import Split
 from onnxfix.rewrites.forms import conform
-from onnxfix.rewrites.moves import fits, way_out
-from onnxfix.shapes import UNKNOWN
+from onnxfix.rewrites.moves import fits, name_blank_outputs, way_out
 
 
 def _legal_splits(context: Context) -> list[Split]:
@@ -38,17 +37,12 @@ def split_form(context: Context) -> Faults:
         except MisfitError as error:
             if any(c.node is node and not c.reachable for c in context.facts.conflicts):
                 continue  # in a branch that is never taken, lengths mean nothing
-            advice = "" if fits(node, node.version) else way_out(node)
+            advice = "" if fits(node, node.version) else way_out(context.builder.patch(node))
             yield Fault(
                 node, f"{error}{advice}", details=Split.of(context.builder.patch(node)).details()
             )
             continue
-        if None in patch.outputs:
-            patch.outputs = [
-                value or Value(patch.builder, UNKNOWN, source=patch, hint="split_unused")
-                for value in patch.outputs
-            ]
-            steps.append("name the blank output")
+        steps += name_blank_outputs(patch, len(patch.outputs))
         if steps:
             message = f"for opset {node.version}, {', '.join(steps)}"
             details = Split.of(patch).details()

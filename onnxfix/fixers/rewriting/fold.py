@@ -9,12 +9,12 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from onnxfix.errors import UsageError
-from onnxfix.findings import count_text, names_text, shape_text
+from onnxfix.findings import names_text, shape_text
+from onnxfix.fixers.folds import leave_ir_3, next_fold
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INTEGERS, NUMPY, dtype_text
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.types import Declared, declared
-from onnxfix.rewrites.plan import decided_ifs
 
 
 @rule("fold", "note", repeats=True, requested=True)
@@ -25,28 +25,8 @@ def fold(context: Context) -> Faults:
     decided. Constant nodes become initializers, and what is then dead goes. Random operators and
     DequantizeLinear stay, and nothing is fused.
     """
-    if not context.options.fold:
-        return
-    from onnxfix.rewrites.folding import Folding
-
-    if context.model.ir_version < 4:
-        yield Fault("IR version", "raise it to 4, where weights are no inputs", _leave_ir_3)
-    elif branches := decided_ifs(context.builder):
-        yield Fault("the model", f"take one branch of {count_text(len(branches), 'If')}", branches)
-    else:
-        folding = Folding(context.builder)
-        spent = sum(f.details["growth"] for f in context.findings if "growth" in f.details)
-        if patches := folding.everything(spent):
-            message = f"replace {count_text(len(patches), 'node')} by constants"
-            yield Fault("the model", message, patches, details={"growth": folding.growth - spent})
-
-
-def _leave_ir_3(editor: Editor) -> None:
-    editor.set_ir_version(4)
-    for scope in editor.index.scopes:
-        for entry in scope.graph.input if scope.graph is not None else []:
-            if entry.name in scope.initializers:
-                editor.drop(scope, "input", entry)
+    if context.options.fold and (fault := next_fold(context)):
+        yield fault
 
 
 @rule("input-value", "note", requested=True)
@@ -96,5 +76,5 @@ def _freeze(entry: ValueInfoProto, tensor: TensorProto, editor: Editor) -> None:
     if entry.name in main.initializers:
         editor.drop(main, "initializer", main.initializers[entry.name])
     if editor.index.model.ir_version < 4:
-        _leave_ir_3(editor)
+        leave_ir_3(editor)
     editor.open(main.graph).initializer.append(tensor)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from onnxfix.errors import UsageError
 from onnxfix.findings import Severity, count_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.patch import MisfitError, Patch
 from onnxfix.graph.schemas import NEWEST, is_known_opset
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.convert import is_alike
+from onnxfix.rewrites.forms import conform
+from onnxfix.rewrites.moves import OLDEST, is_legal, legal_opset, require_allowed_types
 from onnxfix.rewrites.plan import nodes_text, plan
 
-_OLDEST = 11
 _NAMED_BLOCKERS = 8  # operators
 
 
@@ -57,40 +61,79 @@ class Conversion:
 
 @rule("opset", "error", requested=True)
 def opset(context: Context) -> Faults:
-    """The model is converted with `--opset`, or lowered to the limit of a `--target`.
+    """The model is converted with `--opset`, or to the opset that a `--target` needs.
 
     It is all or nothing, and what blocks it is counted by operator. Operators whose meaning
     changed, such as Softmax at 13, are rewritten to keep their results, and those that the opset
-    lacks are written in others.
+    lacks are written in others. With a target, a node that is legal only in a newer opset raises
+    the model's.
     """
-    asked = context.options.opset
-    if asked is not None and not _OLDEST <= asked <= NEWEST[""]:
-        raise UsageError(f"--opset takes {_OLDEST} to {NEWEST['']} with this onnx, not {asked}")
-    for domain, version in (context.target.opsets | ({"": asked} if asked else {})).items():
-        is_asked = bool(asked and not domain)
-        roots = [
-            root
-            for root in context.index.roots
-            if (old := root.opsets.get(domain, version)) > version or (is_asked and old < version)
-        ]
-        if roots:
+    asked, (lowest, _) = context.options.opset, context.target.opset or (OLDEST, 0)
+    if asked is not None and not max(OLDEST, lowest) <= asked <= NEWEST[""]:
+        known = f"{max(OLDEST, lowest)} to {NEWEST['']}"
+        raise UsageError(f"--opset takes {known} with this onnx and target, not {asked}")
+    if not (asked or context.options.target):
+        return
+    for domain in NEWEST:
+        roots = [root for root in context.index.roots if domain in root.opsets]
+        version = roots and _wanted(context, domain, max(root.opsets[domain] for root in roots))
+        if version and any(root.opsets[domain] != version for root in roots):
             builder = context.rewriter(opsets={domain: version})
-            yield _outcome(context, Conversion(builder, roots), is_asked)
+            yield from _outcome(context, Conversion(builder, roots))
 
 
-def _outcome(context: Context, conversion: Conversion, is_asked: bool) -> Fault:
-    domain, version = conversion.domain, conversion.version
-    location = f"opset {conversion.roots[0].opsets[domain]}" + (f" of {domain}" if domain else "")
-    why = "" if is_asked else f"{context.target.name} takes up to {version}; "
-    if conversion.blockers and is_asked:
+def _wanted(context: Context, domain: str, old: int) -> int:
+    target = context.target
+    if domain:
+        return min(old, target.opsets.get(domain, old))
+    if context.options.opset:
+        return context.options.opset
+    needed = max([old, *filter(None, map(legal_opset, _illegal(context)))])
+    version = target.opset_for(context.index.by_op, needed)
+    # Few compilers know the forms between opsets 7 and 11.
+    return target.opset_for(context.index.by_op, max(version, OLDEST)) if version > old else version
+
+
+def _illegal(context: Context) -> Iterator[Patch]:
+    """The nodes that no repair within their opset makes legal. Of those that are alike, one."""
+    seen = set()
+    for node in context.index.nodes():
+        values = (*node.inputs, *node.outputs)
+        dtypes = tuple(context.facts.get(node.scope, name).dtype for name in values)
+        key = node.op, node.version, dtypes, tuple(node.attributes)
+        if node.domain or key in seen:
+            continue
+        seen.add(key)
+        patch = context.builder.patch(node)
+        if not is_legal(patch, node.version) and not _can_conform(patch.copy()):
+            yield patch
+
+
+def _can_conform(patch: Patch) -> bool:
+    try:
+        conform(patch)
+        require_allowed_types(patch)
+    except MisfitError:
+        return False
+    return True
+
+
+def _outcome(context: Context, conversion: Conversion) -> Faults:
+    domain, version, target = conversion.domain, conversion.version, context.target
+    old = conversion.roots[0].opsets[domain]
+    location = f"opset {old}" + (f" of {domain}" if domain else "")
+    is_asked = bool(context.options.opset) and not domain
+    why = "" if is_asked else f"{target.name} needs opset {version} for this model; "
+    if not conversion.blockers:
+        count = count_text(len(conversion.plan.all_patches), "node")
+        message = f"{why}convert to {version}, which rewrites {count}"
+        severity: Severity | None = "note" if is_asked else None
+        yield Fault(location, message, conversion.apply, severity, grade=conversion.plan.grade)
+    elif is_asked:
         raise UsageError(f"--opset {version} is {conversion.blocked}")
-    if conversion.blockers:
-        message = f"{why}conversion is {conversion.blocked}. Use a newer runtime, or export again"
-        return Fault(location, message, details={"blockers": conversion.blockers})
-    count = count_text(len(conversion.plan.all_patches), "node")
-    message = f"{why}convert to {version}, which rewrites {count}"
-    severity: Severity | None = "note" if is_asked else None
-    return Fault(location, message, conversion.apply, severity, grade=conversion.plan.grade)
+    elif domain or target.opset_for((), old) != old:  # else the single operators are reported
+        message = f"{why}conversion is {conversion.blocked}"
+        yield Fault(location, message, details={"blockers": conversion.blockers})
 
 
 @rule("function-opset", "error")

@@ -1,9 +1,11 @@
 """Names, order, the header and initializers."""
 
-from onnxfix.fixers.structure import header, initializers, names
+from onnxfix.fixers.structure import cuts, header, initializers, names
 
 RULES = (
     names.invalid_text,
+    cuts.cut_input,
+    cuts.branch_input,
     names.shadowed_name,
     names.duplicate_value,
     initializers.duplicate_initializer,

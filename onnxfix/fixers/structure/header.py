@@ -11,10 +11,9 @@ from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope, plain_domain
 from onnxfix.graph.ir_version import needed_ir_version
-from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import NEWEST
-from onnxfix.rewrites.meanings import AMBIGUOUS, COVERED, MEANINGS
-from onnxfix.rewrites.moves import fits, require_allowed_types
+from onnxfix.rewrites.meanings import AMBIGUOUS, MEANINGS
+from onnxfix.rewrites.moves import is_legal
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 # Domains that have only ever had version 1.
@@ -95,9 +94,9 @@ def _settle(
         if domain in _SINGLE_VERSION or (not stated and all(map(index.callee, nodes))):
             return 1, True
         return (stated or [1])[-1], not nodes
-    candidates = stated or range(1 if domain else COVERED[0], NEWEST[domain] + 1)
-    standard = [node for node in nodes if not index.callee(node)]
-    fitting = [v for v in candidates if all(_is_legal(context, node, v) for node in standard)]
+    candidates = stated or range(1 if domain else 7, NEWEST[domain] + 1)
+    standard = [context.builder.patch(node) for node in nodes if not index.callee(node)]
+    fitting = [v for v in candidates if all(is_legal(patch, v) for patch in standard)]
     if not fitting:
         return (stated or [_LOADABLE[domain]])[-1], False
     if not stated:  # the newest of its time, so that whatever reads this IR version loads it
@@ -112,18 +111,6 @@ def _settle(
         for since in MEANINGS[node.op]
     )
     return fitting[-1], not unsettled
-
-
-def _is_legal(context: Context, node: Node, version: int) -> bool:
-    if not fits(node, version):
-        return False
-    patch = context.builder.patch(node)
-    patch.version = version
-    try:
-        require_allowed_types(patch)
-    except MisfitError:
-        return False
-    return True
 
 
 @rule("unused-import", "warning")

@@ -16,7 +16,8 @@ from onnxfix.graph.tensors import is_large
 def duplicate_initializer(context: Context) -> Faults:
     """Several initializers have the same name.
 
-    Identical ones are merged. Where they differ, only the exporter knows which is meant.
+    Identical ones are merged. Where they differ, only the exporter knows which is meant, and
+    `--unsafe-fixes` keeps the last, as onnxruntime does.
     """
     for scope in context.index.scopes:
         if scope.graph is None or not scope.ambiguous:
@@ -27,7 +28,9 @@ def duplicate_initializer(context: Context) -> Faults:
         for name, (first, *others) in groups.items():
             location = f"initializer '{name}'{scope.where}"
             if not all(context.index.weights.equal(first, other) for other in others):
-                yield Fault(location, "it is stored more than once, with different contents")
+                message = "it is stored more than once, with different contents; keep the last"
+                earlier = [first, *others[:-1]]
+                yield Fault(location, message, partial(_drop_copies, scope, earlier), unsafe=True)
             elif others:
                 message = f"it is stored {len(others) + 1} times, all equal; keep one"
                 yield Fault(location, message, partial(_drop_copies, scope, others))

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from functools import partial
 
 from onnxfix.findings import count_text
-from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.fixers.rule import Context, Fault, Faults, Repair, rule
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.fields import arrange
 from onnxfix.graph.index import Node, Scope
@@ -42,6 +42,8 @@ def shadowed_name(context: Context) -> Faults:
             return  # the next round sees the outer graphs with the inner names settled
         counts = _definitions(scope)
         for name in sorted(name for name in scope.defined if _shadows(scope, name)):
+            if _is_bound_by_name(scope, name):
+                continue
             found_at = scope.depth
             yield Fault(
                 f"'{name}'{scope.where}",
@@ -49,6 +51,12 @@ def shadowed_name(context: Context) -> Faults:
                 partial(Editor.rename, scope=scope, name=name, definitions=counts[name]),
                 severity=None if name in scope.producers else "warning",
             )
+
+
+def _is_bound_by_name(scope: Scope, name: str) -> bool:
+    """An operator that is not ONNX's, such as BeamSearch, may find its subgraph's ends by name."""
+    is_end = name in scope.input_names or name in scope.outputs
+    return is_end and scope.owner is not None and scope.owner.schema is None
 
 
 def _shadows(scope: Scope, name: str) -> bool:
@@ -69,22 +77,33 @@ def _definitions(scope: Scope) -> Counter[str]:
 def duplicate_value(context: Context) -> Faults:
     """Several nodes of one graph produce the same name.
 
-    Nothing says which one a reader means. `--unsafe-fixes` takes the nodes as a program: each
-    reader gets the latest definition above it, and the last definition keeps the name.
+    Nothing says which one a reader means. `--unsafe-fixes` does as onnxruntime does for constants,
+    where the last one holds for all readers. Other nodes, which it refuses, are taken as a program:
+    each reader gets the latest definition above it, and the last definition keeps the name.
     """
     for scope in context.index.scopes:
         for name, producers in sorted(_rivals(scope).items()):
-            number = partial(Editor.rename, scope=scope, name=name, definitions=len(producers) - 1)
-            given = name in scope.input_names or name in scope.initializers or name in scope.sparse
-            simple = all(node.outputs.count(name) == 1 for node in producers) and not given
-            sources = ["the graph's input or initializer"] if given else []
+            is_given = name in scope.input_names or name in scope.sparse
+            is_stored = name in scope.initializers
+            sources = ["the graph's input or initializer"] if is_given or is_stored else []
             what = " and ".join(sources + [node.label for node in producers[:3]])
-            yield Fault(
-                f"'{name}'{scope.where}",
-                f"it is defined more than once, by {what}; number the definitions",
-                number if simple else None,
-                unsafe=True,
-            )
+            repair: Repair | None = None
+            cure = "number the definitions"
+            if not is_given and all(node.op == "Constant" for node in producers):
+                repair, cure = partial(_keep_last, name, producers), "keep the last"
+            elif not sources and all(node.outputs.count(name) == 1 for node in producers):
+                count = len(producers) - 1
+                repair = partial(Editor.rename, scope=scope, name=name, definitions=count)
+            message = f"it is defined more than once, by {what}; {cure if repair else 'rename one'}"
+            yield Fault(f"'{name}'{scope.where}", message, repair, unsafe=True)
+
+
+def _keep_last(name: str, constants: list[Node], editor: Editor) -> None:
+    scope = constants[0].scope
+    for node in constants[:-1]:
+        editor.drop(scope, "node", node.proto)
+    if name in scope.initializers:
+        editor.drop(scope, "initializer", scope.initializers[name])
 
 
 def _rivals(scope: Scope) -> dict[str, list[Node]]:
@@ -105,7 +124,12 @@ def outer_value_output(context: Context) -> Faults:
     """
     for scope in context.index.scopes:
         for position, name in enumerate(scope.outputs):
-            if scope.parent and name and name not in scope.defined:
+            if (
+                scope.parent
+                and name
+                and name not in scope.defined
+                and not _is_bound_by_name(scope, name)
+            ):
                 yield Fault(
                     f"output '{name}'{scope.where}",
                     "it belongs to an enclosing graph; pass it through an Identity",
@@ -162,7 +186,8 @@ def graph_name(context: Context) -> Faults:
 def node_name(context: Context) -> Faults:
     """Several nodes of one graph have the same name.
 
-    onnxruntime refuses the model. The first node keeps the name, and the others get a number.
+    onnxruntime refuses the model, unless they are Constant nodes or stand in a function; that is a
+    note. The first node keeps the name, and the others get a number.
     """
     names = None
     for scope in context.index.scopes:
@@ -171,11 +196,14 @@ def node_name(context: Context) -> Faults:
             continue
         names = names or Names(node.proto.name for node in context.index.nodes())
         seen = {""}
+        real = Counter(node.proto.name for node in scope.nodes if node.op != "Constant")
         for node in scope.nodes:
             if (name := node.proto.name) in seen and name:
                 new = names.fresh(name)
                 message = (
                     f"{count_text(counts[name], 'node')} have this name; call this one '{new}'"
                 )
-                yield Fault(node, message, partial(Editor.set_label, bearer=node, name=new))
+                is_refused = real[name] > 1 and scope.root.graph is not None
+                repair = partial(Editor.set_label, bearer=node, name=new)
+                yield Fault(node, message, repair, None if is_refused else "note")
             seen.add(name)

@@ -2,4 +2,10 @@
 
 from onnxfix.fixers.verdicts import validity
 
-RULES = (validity.tensor_data, validity.contradiction, validity.onnx_checker)
+RULES = (
+    validity.needs_onnxruntime,
+    validity.contrib_form,
+    validity.tensor_data,
+    validity.contradiction,
+    validity.onnx_checker,
+)
