@@ -225,5 +225,7 @@ def _multiply(a: Expr, b: Dim) -> Dim:
     terms: dict[Monomial, int] = defaultdict(int)
     for left, x in a.terms.items():
         for right, y in terms_of(b).items():
-            terms[tuple(sorted(left + right, key=_text))] += x * y
+            # An atom that is 0 or 1 is its own square.
+            added = [atom for atom in right if (atom.lo, atom.hi) != (0, 1) or atom not in left]
+            terms[tuple(sorted([*left, *added], key=_text))] += x * y
     return polynomial(terms)

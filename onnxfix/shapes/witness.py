@@ -44,7 +44,7 @@ class Witness:
         any_runs = False
         for sizes in _assignments(sorted(free), dict.fromkeys([*_TRIALS, *sorted(demanded)])):
             try:
-                if all(_holds(condition, sizes) for condition in conditions):
+                if all(holds(condition, sizes) for condition in conditions):
                     x, y = evaluate(a, sizes), evaluate(b, sizes)
                     if x != y and min(x, y) >= 0:
                         return True
@@ -68,7 +68,7 @@ def _assignments(free: list[str], trials: dict[int, None]) -> Iterator[dict[str,
             yield from (equal | {text: 1} for text in free)
 
 
-def _holds(condition: Condition, sizes: dict[str, int]) -> bool:
+def holds(condition: Condition, sizes: dict[str, int]) -> bool:
     a, b = evaluate(condition[0], sizes), evaluate(condition[2], sizes)
     if condition[1] == "<=":
         return a <= b

@@ -37,6 +37,10 @@ def recurrent(call: Call) -> list[Fact]:
     steps, batch = call.shape(0, 3)[:2] if call.x.shape else (call.fresh(), call.fresh())
     if call.x.shape and len(call.input(1).shape or ()) == 3 and not call.node.domain:
         call.same((0, 2), (1, 2))
+    batch_axis = 0 if call.get("layout", 0) else 1
+    for state in (5, 6):
+        if call.x.shape and len(call.input(state).shape or ()) == 3:
+            call.same((0, batch_axis), (state, batch_axis))
     directions = 2 if call.get("direction") == b"bidirectional" else 1
     hidden = call.or_fresh(call.get("hidden_size"))
     if call.get("layout", 0):

@@ -71,7 +71,9 @@ def _rest(call: Call, source: Shape, target: list[Dim], is_open: bool) -> Dim | 
         return None
     if are_numbers and exact_quotient(have, need) is None:
         _refuse(call, f"{have} elements do not divide by {need}")
-    return floordiv(have, need)
+    rest = floordiv(have, need)
+    call.require(have, "==", rest * need)
+    return rest
 
 
 def _first_difference(source: Shape, target: list[Dim]) -> str:
