@@ -70,7 +70,7 @@ NODES = [
     Node("DequantizeLinear", Fed(u8(2, 3)), scales(2), u8(2), axis=0),
     Node("DequantizeLinear", Fed(ints(0, 60000, 2, 3, dtype="u2")), scales(), np.uint16(9)),
     Node("QLinearAdd", *q(2, 9), *q(9), STEP, MIDDLE),
-    Node("QLinearAdd", Fed(s8(2, 9)), scales(), s8(), s8(), scales(1), s8(1), STEP, s8()),
+    Node("QLinearAdd", Fed(s8(2, 9)), scales(), s8(), s8(), scales(), s8(), STEP, s8()),
     Node("QLinearMul", *q(2, 9, make=s8), *q(2, 1, make=s8), STEP, np.int8(3)),
     Node("QLinearSigmoid", *q(2, 9), np.float32(1 / 256), np.uint8(0)),
     Node("QLinearLeakyRelu", *q(2, 9), STEP, MIDDLE, alpha=0.2),

@@ -9,6 +9,7 @@ from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
+from onnxfix.rewrites.lowerings.quantized import scalar
 
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
@@ -32,14 +33,14 @@ def grid_sample(
 
 @lowers("com.microsoft.Range", EXACT)
 def range_(op: Builder, start: Value, limit: Value, delta: Value | None = None) -> Value:
-    return op.Range(*(op.Reshape(x, []) for x in (start, limit, delta or op.like(1, start))))
+    return op.Range(*(scalar(op, x) for x in (start, limit, delta or op.like(1, start))))
 
 
 @lowers("com.microsoft.Pad", EXACT)
 def pad(
     op: Builder, x: Value, pads: Value, value: Value | None = None, *, mode: str = "constant"
 ) -> Value:
-    return op.Pad(x, op.Reshape(pads, [-1]), value and op.Reshape(value, []), mode=mode)
+    return op.Pad(x, op.Reshape(pads, [-1]), value and scalar(op, value), mode=mode)
 
 
 @lowers("com.microsoft.ExpandDims", EXACT)
