@@ -22,3 +22,9 @@ def onnxfix_command(monkeypatch, capfd, tmp_path):
         return stopped.value.code, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def strict_shape_rules(monkeypatch):
+    """The product reads an exception in a shape rule as "unknown", which would hide a typo."""
+    monkeypatch.setattr("onnxfix.shapes.walk.MALFORMED", ())

@@ -18,9 +18,9 @@ RULES = {
         *nodes.FORMS,
         # The larger rewrites, which are asked for.
         branches.constant_if,
+        *axes.RULES,
         lower.lower,
         fold.fold,
-        *axes.RULES,
         *fitting.RULES,
         *nodes.STYLES,
         *structure.LEFTOVERS,

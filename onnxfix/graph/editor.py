@@ -32,7 +32,7 @@ class Editor:
     def __init__(self, index: Index) -> None:
         self.index, self.outdated = index, Outdated.NOTHING
         self.reformed: list[Node] = []  # changed where they stand, so the facts may still hold
-        self._insertions: dict[Scope, Insertion] = {}
+        self._patches: dict[Scope, dict[Node, Patch]] = defaultdict(dict)
         self._has_replaced = False
         self._released: list[Place] = []
         self._dropped: dict[tuple[Scope, str], dict[int, Message]] = defaultdict(dict)
@@ -59,20 +59,8 @@ class Editor:
         self.outdated = max(self.outdated, what)
 
     def apply(self, patch: Patch) -> None:
-        node = patch.node
-        assert node is not None
-        scope, reads, op = node.scope, node.reads(), node.op
-        if scope not in self._insertions:
-            self._insertions[scope] = Insertion(scope, self.names, self._node_names)
-        self._insertions[scope].apply(patch, node)
-        self.reformed.append(node)
-        if patch.replacement is None:
-            self.release(scope, set(reads).difference(node.reads()))
-        else:
-            self.release(scope, reads)
-            self._has_replaced = True
-        if node.op != op:
-            self._outdate(Outdated.INDEX)
+        assert patch.node is not None
+        self._patches[patch.node.scope][patch.node] = patch
 
     def release(self, scope: Scope, names: Iterable[str]) -> None:
         """Values that lost a reader. Those that have none left go at `commit`."""
@@ -124,8 +112,10 @@ class Editor:
 
     def commit(self) -> Index:
         """Returns the index of the edited model, which is a new one if the structure changed."""
-        for scope in sorted(self._insertions, key=lambda scope: -scope.depth):
-            self._finish(self._insertions[scope])
+        # An outer patch may copy a subgraph, and may rename what the inner ones have written.
+        scopes = sorted(self._patches, key=lambda scope: scope.depth)
+        for insertion in reversed(list(map(self._insert, scopes))):
+            self._finish(insertion)
         for (scope, field), items in self._dropped.items():
             remove(getattr(scope.proto, field), lambda item, items=items: id(item) in items)  # type: ignore[misc]
         for scope, counts in self._renamed.items():
@@ -139,6 +129,18 @@ class Editor:
         if self._has_replaced and drop_orphans(self.index, index):
             index = Index(index.model, index.weights)
         return index
+
+    def _insert(self, scope: Scope) -> Insertion:
+        insertion, patches = Insertion(scope, self.names, self._node_names), self._patches[scope]
+        for node in filter(patches.__contains__, scope.nodes):  # in order, as they may share values
+            patch, reads, op = patches[node], set(node.reads()), node.op
+            insertion.apply(patch, node)
+            self.reformed.append(node)
+            self.release(scope, reads if patch.replacement else reads.difference(node.reads()))
+            self._has_replaced |= patch.replacement is not None
+            if node.op != op:
+                self._outdate(Outdated.INDEX)
+        return insertion
 
     def _finish(self, insertion: Insertion) -> None:
         insertion.finish()

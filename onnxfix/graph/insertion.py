@@ -13,8 +13,6 @@ from onnxfix.graph.patch import Patch, Value, as_attribute
 
 
 class Insertion:
-    """Patches that share new values have to come in the order of their nodes."""
-
     def __init__(self, scope: Scope, names: Names, node_names: Names) -> None:
         self.scope, self.names, self.node_names = scope, names, node_names
         self.imports: dict[str, int] = {}  # that the new nodes need

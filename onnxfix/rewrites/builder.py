@@ -22,11 +22,12 @@ from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.convert import convert
 from onnxfix.rewrites.lowering import WRITTEN_IN, Attempt, lower
+from onnxfix.rewrites.moves import require_allowed_types
 from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor
 from onnxfix.shapes import UNKNOWN, Fact, Facts
 from onnxfix.shapes.expr import Dim, symbol, symbols
+from onnxfix.shapes.facts import tensor_fact
 from onnxfix.shapes.symbols import name_of
-from onnxfix.shapes.values import constant_values
 from onnxfix.shapes.walk import Walker
 
 Operand: TypeAlias = Any  # a Value, None, a number, an array, or a list of numbers and sizes
@@ -50,6 +51,7 @@ class Builder:
         self.opsets, self.objection, self.loosest = opsets or {}, objection, loosest
         self.unknown = Value(self, UNKNOWN)
         self.attempts: list[Attempt] = []  # the rewrites under way, outermost first
+        self.memo: dict[Any, Any] = {}  # what the rewrites of one round share
         self._by_scope: dict[Scope, Builder] = {}
         # Its own findings on nodes that may never be written stay out of the model's facts.
         self.walker = Walker(index)
@@ -95,7 +97,7 @@ class Builder:
     # Constants.
 
     def stored(self, tensor: TensorProto, hint: str = "") -> Value:
-        fact = Fact(*constant_values(tensor, self.index.weights))
+        fact = tensor_fact(tensor, self.index.weights)
         return Value(self, fact, tensor=tensor, hint=hint, is_constant=True)
 
     def const(self, data: Any, dtype: int = 0) -> Value:
@@ -191,6 +193,8 @@ class Builder:
         version = self.version(patch.domain) or patch.version
         try:
             fitted = patch if version == patch.version else convert(patch.copy(), version)
+            if patch.node is None and fitted.replacement is None and fitted.schema:
+                require_allowed_types(fitted)
             if fitted.replacement is not None or self.objection is None:
                 return fitted
             reason = self.objection(fitted)

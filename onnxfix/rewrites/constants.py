@@ -20,7 +20,7 @@ from onnxfix.graph.roles import SETTINGS
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.evaluation import Array, can_evaluate, evaluate, is_exact
 from onnxfix.shapes import Fact
-from onnxfix.shapes.values import constant_values
+from onnxfix.shapes.facts import tensor_fact
 
 Place = tuple[Scope | None, str]  # a value, by the scope that defines it
 _EAGER_BYTES = 1 << 16  # up to here a value is computed at once, since sizes may follow from it
@@ -137,7 +137,7 @@ class Constants:
             return None
         known = []
         for array in arrays:
-            fact = Fact(*constant_values(numpy_helper.from_array(array), self.weights))
+            fact = tensor_fact(numpy_helper.from_array(array), self.weights)
             known.append(Known(fact, array.view, exact, peak=array.nbytes))
         return known
 

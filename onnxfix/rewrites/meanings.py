@@ -96,13 +96,11 @@ def _clip(patch: Patch, up: bool) -> None:
 
 
 def _one_hot(patch: Patch, up: bool) -> None:
-    """A negative index was out of range, and from 11 on counts from the end."""
+    """From 11 on, a negative index counts from the end. onnxruntime has always read it so."""
     op, indices = patch.builder, patch.required()
-    if indices.numbers is not None and min(indices.numbers, default=0) >= 0:
-        return
-    indices, depth = op.cast(indices, INT64), op.Reshape(op.cast(patch.required(1), INT64), [])
-    is_negative = op.Less(indices, 0)
-    patch.inputs[0] = op.Where(is_negative, depth if up else indices + depth, indices)
+    if not up and min(indices.numbers or [-1]) < 0:
+        indices, depth = op.cast(indices, INT64), op.Reshape(op.cast(patch.required(1), INT64), [])
+        patch.inputs[0] = op.Where(op.Less(op.cast(indices, FLOAT), 0), indices + depth, indices)
 
 
 def _squeeze(patch: Patch, up: bool) -> None:

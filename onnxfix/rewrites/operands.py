@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from onnxfix.graph.dtypes import BOOL, FLOAT, INT64
-from onnxfix.graph.patch import Value
+from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, dtype_text
+from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.graph.schemas import Schema
 
 if TYPE_CHECKING:
@@ -19,8 +19,11 @@ def as_tensor(data: Any, dtype: int = 0) -> TensorProto:
     """Without a type, an array keeps its own, and Python's numbers give int64, float or bool."""
     if not dtype and not isinstance(data, np.ndarray | np.generic):
         dtype = _natural_dtype(data)
-    with np.errstate(over="ignore"):  # Clip's float limits become infinite in float16
-        array = np.asarray(data, helper.tensor_dtype_to_np_dtype(dtype) if dtype else None)
+    try:
+        with np.errstate(over="ignore"):  # Clip's float limits become infinite in float16
+            array = np.asarray(data, helper.tensor_dtype_to_np_dtype(dtype) if dtype else None)
+    except OverflowError as error:
+        raise MisfitError(f"it needs {data}, which {dtype_text(dtype)} does not hold") from error
     return numpy_helper.from_array(array)
 
 

@@ -214,4 +214,4 @@ def test_an_import_that_does_not_follow_from_the_nodes_is_opt_in(node, imports, 
 
 def test_initializers_that_differ_are_not_merged():
     model = build("g (float[N] x) => (float[N] y) <float w = {2}, float w = {3}> { y = Mul(x, w) }")
-    assert "different contents" in remaining(model, unsafe_fixes=True)[0]
+    assert "different contents" in remaining(model)[0]

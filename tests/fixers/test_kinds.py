@@ -106,7 +106,7 @@ def test_a_guess_is_left_to_its_option(kind):
         (13, "i = Cast<to=6>(x)  r = Relu(i)  y = Cast<to=1>(r)", "--opset 14"),
         (13, "y = ImageScaler<scale=2.0>(x)", "--lower ImageScaler"),
         (17, "y = LpNormalization<p=3>(x)", "p is 3, and has to be one of 1, 2"),
-        (17, "c = Cast<to=9>(x)  d = Cast<to=11>(x)  y = Where(c, x, d)", "'x' is float, but must agree in type with 'd'"),
+        (17, "c = Cast<to=9>(x)  d = Cast<to=11>(x)  y = Where(c, x, d)", "'d' is double, but must agree in type with 'x';"),
         (17, "r = Relu(x)  y = EyeLike(r)", "EyeLike -> 'y'"),
     ],
 )  # fmt: skip

@@ -28,6 +28,7 @@ ONLY_REPORT = {
 ONLY_IN_THE_GRAPH = {
     *("invalid-text", "unused-import", "ir-version", "initializer-input", "function-opset"),
     *("dynamic-batch", "external-constant", "missing-shape", "forced-dim", "cut-input"),
+    *("duplicate-input", "initializer-shape", "rejected-shape", "free-axis"),
 }
 REPLACE_NODES = {"constant-if", "lower", "fold", "target"}
 NOT_IN_FUNCTIONS = {"duplicate-initializer", "unused-initializer", "graph-name"}
@@ -63,6 +64,8 @@ MEANT = {
     "operator-domain": lambda x: [x / (1 + np.exp(-1.702 * x))],
     "unknown-attribute": lambda x: [np.maximum(x, 0)],
     "element-type": lambda x: [x.cumsum(1, np.float32)],
+    "duplicate-input": lambda x: [np.maximum(x, 0)],
+    "initializer-shape": lambda x: [x * np.float32([2, 3])],
     "stale-type": lambda x: [x.argmax(1)],
 }
 UNKNOWN_FIELD = b"\xc2\x3e\x05newer"  # field 1000

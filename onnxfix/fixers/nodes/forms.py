@@ -8,7 +8,9 @@ from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import NEWEST, history, is_known_opset
+from onnxfix.options import Options
 from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform
+from onnxfix.rewrites.lowering import can_lower
 from onnxfix.rewrites.moves import fits, fits_schema, legal_opset, way_out
 from onnxfix.rewrites.spellings import CHOICES, misspelled
 
@@ -88,6 +90,8 @@ def node_form(context: Context) -> Faults:
     for node in filter(_is_suspect, context.index.nodes()):
         if context.index.callee(node) or context.has_error(node) or is_onnxruntimes(node):
             continue
+        if not node.schema and _will_be_lowered(node, context.options):
+            continue
         patch = context.builder.patch(node)
         try:
             steps = conform(patch) + _repeats(node)
@@ -108,6 +112,11 @@ def _is_suspect(node: Node) -> bool:
     if node.op in FITS_DECEPTIVELY or (node.op in CHOICES and misspelled(node)):
         return True
     return len(node.attributes) > 0 and len(node.proto.attribute) > len(node.attributes)
+
+
+def _will_be_lowered(node: Node, options: Options) -> bool:
+    is_asked = options.target or not {node.op, "contrib"}.isdisjoint(options.lower)
+    return bool(is_asked) and can_lower(node.op)
 
 
 def _repeats(node: Node) -> list[str]:

@@ -13,6 +13,7 @@ from onnxfix.rewrites.lowering import ROUNDING, lowers
 from onnxfix.rewrites.lowerings.control import stack, unstack
 
 Activation = Callable[[Value], Value]
+Product = Callable[[Value], Value]  # with the weights of one direction
 State = list[Value]  # the hidden state first
 _NODES_EACH_STEP = 16
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
@@ -29,7 +30,7 @@ class Cell:
     """The weights and settings of one direction."""
 
     op: Builder
-    recurrence: Value  # [hidden, gates * hidden]
+    recur: Product
     bias: Value | None  # of the recurrence, unless it is in the input's projection
     peepholes: Value | None
     activations: list[Activation]
@@ -44,25 +45,25 @@ class Cell:
 
 
 def _rnn_step(cell: Cell, x: Value, state: State) -> State:
-    return [cell.activate(0, x + state[0] @ cell.recurrence)]
+    return [cell.activate(0, x + cell.recur(state[0]))]
 
 
 def _gru_step(cell: Cell, x: Value, state: State, linear_before_reset: int = 0) -> State:
     (hidden,) = state
     xz, xr, xh = cell.gates(x, 3)
-    recurrent = hidden @ cell.recurrence
+    recurrent = cell.recur(hidden)
     hz, hr, hh = cell.gates(recurrent + cell.bias if cell.bias else recurrent, 3)
     update, reset = cell.activate(0, xz + hz), cell.activate(0, xr + hr)
     if linear_before_reset:
         candidate = xh + reset * hh
     else:
-        candidate = xh + cell.gates((reset * hidden) @ cell.recurrence, 3)[2]
+        candidate = xh + cell.gates(cell.recur(reset * hidden), 3)[2]
     return [(1 - update) * cell.activate(1, candidate) + update * hidden]
 
 
 def _lstm_step(cell: Cell, x: Value, state: State, input_forget: int = 0) -> State:
     hidden, memory = state
-    admit, emit, forget, candidate = cell.gates(x + hidden @ cell.recurrence, 4)
+    admit, emit, forget, candidate = cell.gates(x + cell.recur(hidden), 4)
     peepholes = cell.gates(cell.peepholes, 3) if cell.peepholes else None
     if peepholes:
         admit, forget = admit + peepholes[0] * memory, forget + peepholes[2] * memory
@@ -82,13 +83,31 @@ def recurrent(
     x: Value,
     weights: Value,
     recurrence: Value,
+    *optional: Value | None,
+    **settings: Any,
+) -> list[Value]:
+    def product(matrices: Value, side: int) -> Product:
+        matrix = op.Transpose(op.Gather(matrices, side), perm=[1, 0])
+        return lambda rows: rows @ matrix
+
+    settings["hidden_size"] = settings.get("hidden_size") or recurrence.number(2)
+    products = partial(product, weights), partial(product, recurrence)
+    return unrolled(op, op.lowered.op, x, *products, *optional, **settings)
+
+
+def unrolled(
+    op: Builder,
+    kind: str,
+    x: Value,
+    weights: Callable[[int], Product],  # by direction
+    recurrence: Callable[[int], Product],
     bias: Value | None = None,
     lengths: Value | None = None,
     hidden: Value | None = None,
     memory: Value | None = None,
     peepholes: Value | None = None,
     *,
-    hidden_size: int | None = None,
+    hidden_size: int,
     direction: str = "forward",
     layout: int = 0,
     clip: float | None = None,
@@ -97,19 +116,20 @@ def recurrent(
     activation_beta: Sequence[float] = (),
     **variant: int,
 ) -> list[Value]:
-    kind = op.lowered.op
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     names = activations or _DEFAULTS[kind] * len(backwards)
     functions = _activations(op, names, list(activation_alpha), list(activation_beta))
     x = op.Transpose(x, perm=[1, 0, 2]) if layout else x
-    zeros = op.Expand(op.like(0, x), [op.size(x, 1), hidden_size or recurrence.number(2)])
+    zeros = op.Expand(op.like(0, x), [op.size(x, 1), hidden_size])
     initial = [hidden, memory] if kind == "LSTM" else [hidden]
     outputs, finals = [], []
     for side, is_backward in enumerate(backwards):
-        w, r, b, p = (v and op.Gather(v, side) for v in (weights, recurrence, bias, peepholes))
-        projected, late_bias = _project(op, x, w, b, variant.get("linear_before_reset", 0))
+        b, p = (v and op.Gather(v, side) for v in (bias, peepholes))
+        projected, late_bias = _biased(
+            op, weights(side)(x), b, variant.get("linear_before_reset", 0)
+        )
         own = functions[side * len(_DEFAULTS[kind]) :]
-        cell = Cell(op, op.Transpose(r, perm=[1, 0]), late_bias, p, own, clip)
+        cell = Cell(op, recurrence(side), late_bias, p, own, clip)
         state = [op.Gather(given, side, axis=layout) if given else zeros for given in initial]
         step = partial(_STEPS[kind], cell, **variant)
         steps, state = _unroll(op, step, projected, state, lengths, is_backward)
@@ -137,11 +157,10 @@ def _activations(
     return functions
 
 
-def _project(
-    op: Builder, x: Value, weights: Any, bias: Value | None, keeps_apart: int
+def _biased(
+    op: Builder, projected: Value, bias: Value | None, keeps_apart: int
 ) -> tuple[Value, Value | None]:
     """The input's share of all steps, and the recurrence's bias where it cannot go in there."""
-    projected = x @ op.Transpose(weights, perm=[1, 0])
     if bias is None:
         return projected, None
     half = bias.number(0) // 2
