@@ -123,10 +123,11 @@ def test_it_gives_what_onnxruntime_gives(node):
 
 
 @pytest.mark.parametrize("node", [lstm(2), lstm(2, 20)], ids=str)
-def test_a_quantized_lstm_is_approximate(node):
-    assert_lowered_rightly(node, unsafe_fixes=True)
+def test_a_quantized_lstm_is_approximate_unless_its_length_is_proven(node):
+    assert_lowered_rightly(node, [(11, False)])
+    assert_lowered_rightly(node, [(17, True)], unsafe_fixes=True)
     with pytest.raises(RefusedError, match="--unsafe-fixes"):
-        node.lowered(17, False, node.expected())
+        node.lowered(17, True, node.expected())
 
 
 @pytest.mark.parametrize(

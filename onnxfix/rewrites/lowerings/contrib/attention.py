@@ -17,6 +17,7 @@ from onnxfix.rewrites.lowerings.contrib.common import (
     require_positive,
     widened,
 )
+from onnxfix.rewrites.lowerings.contrib.dynamic import matmul_integer_to_float
 from onnxfix.rewrites.lowerings.contrib.heads import (
     NEVER,
     penalty,
@@ -24,7 +25,6 @@ from onnxfix.rewrites.lowerings.contrib.heads import (
     split_heads,
     weighted_values,
 )
-from onnxfix.rewrites.lowerings.contrib.qlinear import matmul_integer_to_float
 from onnxfix.rewrites.lowerings.quantized import count_to
 
 

@@ -1,4 +1,4 @@
-"""What onnxruntime's quantizers write, as float operators between Dequantize and Quantize."""
+"""QLinear operators, as float operators between Dequantize and Quantize."""
 
 from __future__ import annotations
 
@@ -8,21 +8,17 @@ from typing import Any
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.lowering import APPROXIMATE, EXACT, ROUNDING, Results, lowers
+from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.contrib.activations import softmax_from
 from onnxfix.rewrites.lowerings.contrib.common import (
-    plus,
     require_neutral,
     to_channels_first,
     to_channels_last,
 )
 from onnxfix.rewrites.lowerings.quantized import (
-    centered,
     dequantize,
-    dynamically_quantized,
     quantize,
 )
-from onnxfix.rewrites.lowerings.quantized_products import matmul_factors
 
 
 def _float_twin(op: Builder, *inputs: Value, **attributes: Any) -> Value:
@@ -188,61 +184,3 @@ def gemm(
         c = op.cast(c, FLOAT) * (a_scale * b_scale)
     y = op.Gemm(left, right, c, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return quantize(op, y, y_scale, y_zero, a) if y_scale else y
-
-
-@lowers("com.microsoft.MatMulIntegerToFloat", ROUNDING)
-def matmul_integer_to_float(
-    op: Builder,
-    a: Value,
-    b: Value,
-    a_scale: Value,
-    b_scale: Value,
-    a_zero: Value | None = None,
-    b_zero: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    left, right = matmul_factors(op, a, a_zero, b, b_zero)
-    scale = op.cast(a_scale, FLOAT) * op.cast(b_scale, FLOAT)
-    return plus(op.cast((left @ right) * scale, a_scale.dtype), bias)
-
-
-@lowers("com.microsoft.DynamicQuantizeMatMul", ROUNDING)
-def dynamic_quantize_matmul(
-    op: Builder,
-    a: Value,
-    b: Value,
-    b_scale: Value,
-    b_zero: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    steps, a_scale, a_zero = dynamically_quantized(op, a)
-    return matmul_integer_to_float(op, steps, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-@lowers("com.microsoft.DynamicQuantizeLSTM", APPROXIMATE)
-def dynamic_quantize_lstm(
-    op: Builder,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None,
-    lengths: Value | None,
-    initial_h: Value | None,
-    initial_c: Value | None,
-    peepholes: Value | None,
-    w_scale: Value,
-    w_zero: Value,
-    r_scale: Value,
-    r_zero: Value,
-    **settings: Any,
-) -> Results:
-    """In floats, whereas the original quantizes its input, and its state at every step."""
-
-    def real(weights: Value, scale: Value, zero: Value) -> Value:
-        """Scales are given for each direction, or for each direction and column."""
-        each = [0, 1, -1]
-        values = centered(op, weights, op.Reshape(op.cast(zero, FLOAT), each))
-        return op.Transpose(values * op.Reshape(scale, each), perm=[0, 2, 1])
-
-    inputs = x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), bias, lengths
-    return op.several("LSTM", 3, *inputs, initial_h, initial_c, peepholes, **settings)
