@@ -28,8 +28,9 @@ def entry(key, value):
     line = f"{key} = {json.dumps(value)}"
     if len(line) <= 100:
         return line
-    items = textwrap.wrap(json.dumps(value)[1:-1] + ",", 96, break_on_hyphens=False)
-    return "\n    ".join([f"{key} = [", *items]) + "\n]"
+    words = " ".join(json.dumps(item).replace(" ", "\0") + "," for item in value)
+    lines = "\n    ".join(textwrap.wrap(words, 96, break_on_hyphens=False))
+    return f"{key} = [\n    {lines}\n]".replace("\0", " ")
 
 
 def write(path, source, table):

@@ -41,10 +41,7 @@ class Trial:
                 self.attempt(moved or probe)
         if not self.passed:
             self._from_sizes(given[0].in_opset(opset or USUAL_OPSET))
-        usual = [
-            bad for probe, bad in self.results if _types_of(probe) <= {"float", "int64", "bool"}
-        ]
-        self.mostly_fails = 2 * sum(map(bool, usual)) > len(usual)
+        self.mostly_fails = sum(bool(problem) for _, problem in self.results[:4]) > 2
         if self.passed:
             self._vary()
 
@@ -190,7 +187,8 @@ def measure(target):
     operators = {"Constant", *_whole_graphs(target)}
     sections = {"versions": {}, "constants": {}, "forms": {}}
     for op, trial in trials.items():
-        if not trial.passed:
+        # onnxruntime's own operators in the default domain do not pass onnx's checker.
+        if not trial.passed or not ("." in op or history("", op)):
             continue
         words, unexplained = trial.culprits(element_types)
         if _is_composite(op) and (unexplained or trial.mostly_fails):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 
+from onnxfix.findings import names_text
+from onnxfix.fixers.dim_changes import change_dims
 from onnxfix.fixers.fitting.advice import pins, why_dynamic
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.dims import change_dims, unused_dim_names
+from onnxfix.graph.dims import unused_dim_names
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Index, Node
 from onnxfix.graph.names import identifier
@@ -30,9 +33,15 @@ def forced_dim(context: Context) -> Faults:
         for dim, size in (*equal, *((b, a) for a, b in equal))
         if isinstance(size, int) and (name := name_of(dim)) in context.input_dim_names and name
     }
-    for name, size in sorted(forced.items()):
-        message = f"the graph takes only {size} there; write that"
-        yield Fault(f"dim '{name}'", message, partial(change_dims, {name: size}))
+    if forced:
+        yield _change(dict(sorted(forced.items())), "the graph takes only {} there; write that")
+
+
+def _change(changes: Mapping[str, int | str], message: str) -> Fault:
+    """One repair for all, since each change walks the whole model."""
+    location = f"dim {names_text(changes)}"
+    news = ", ".join(map(repr, islice(changes.values(), 3)))
+    return Fault(location, message.format(news), partial(change_dims, changes))
 
 
 @rule("dim-name", "error", requested=True)
@@ -46,11 +55,14 @@ def dim_name(context: Context) -> Faults:
     if not context.target.plain_dim_names:
         return
     names = unused_dim_names(context.index)
-    for name in sorted(context.input_dim_names):
-        is_plain = all(identifier(part) == part or part.isdigit() for part in name.split("."))
-        if not is_plain or name[0].isdigit():
-            new = names.fresh(identifier(name))
-            yield Fault(f"dim '{name}'", f"rename it to '{new}'", partial(change_dims, {name: new}))
+    unreadable = [name for name in sorted(context.input_dim_names) if not _is_plain(name)]
+    if unreadable:
+        yield _change({name: names.fresh(identifier(name)) for name in unreadable}, "rename to {}")
+
+
+def _is_plain(name: str) -> bool:
+    has_plain_parts = all(identifier(part) == part or part.isdigit() for part in name.split("."))
+    return has_plain_parts and not name[0].isdigit()
 
 
 @rule("reshape-target", "warning", requested=True)

@@ -5,11 +5,11 @@ A target asks for one by its name, under `workarounds`. docs/targets.md names th
 
 from __future__ import annotations
 
-from onnxfix.graph.dtypes import BOOL
+from onnxfix.graph.dtypes import BOOL, FLOATS, INT32, INT64
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.lowering import EXACT, Results, reforms
+from onnxfix.rewrites.lowering import EXACT, ROUNDING, Results, reforms
 
 POOLS = "AveragePool MaxPool LpPool"
 
@@ -113,6 +113,16 @@ def _casts_to_bool(patch: Patch) -> bool:
 @reforms("cast_to_bool", "Cast", EXACT, _casts_to_bool)
 def cast_to_bool(op: Builder, patch: Patch) -> Results:
     return op.Not(op.Equal(patch.input(), 0))
+
+
+def _is_long_cast(patch: Patch) -> bool:
+    return patch.get("to") == INT64 and patch.fact().dtype in (BOOL, *FLOATS)
+
+
+@reforms("cast_to_int64", "Cast", ROUNDING, _is_long_cast)
+def cast_to_int64(op: Builder, patch: Patch) -> Results:
+    """Through int32, for a runtime whose integers have no more bits than that anyway."""
+    return op.Cast(op.Cast(patch.input(), to=INT32), to=INT64)
 
 
 @reforms("unused_states", "LSTM", EXACT, lambda patch: sum(map(bool, patch.outputs)) < 3)
