@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack
 
-from onnxfix.errors import UsageError
-from onnxfix.findings import Finding, Model, Result
+from onnxfix.findings import Finding, Result
 from onnxfix.options import Keywords, Options, StrPath, output_path
 
 if TYPE_CHECKING:
@@ -17,7 +15,15 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-    from onnxfix.run.surgeon import Mirror
+
+class SurgeonGraph(Protocol):
+    """An onnx_graphsurgeon.Graph. That package has no types, so naming it would allow anything."""
+
+    def toposort(self) -> Any: ...
+    def cleanup(self) -> Any: ...
+
+
+Model = TypeVar("Model", bound="ModelProto | SurgeonGraph")
 
 
 def fix(
@@ -31,17 +37,9 @@ def fix(
     A ModelProto is copied unless `inplace` is set. A Graph is always edited in place.
     """
     options = Options.from_keywords(keywords)
-    from onnx import ModelProto
+    from onnxfix.run.one import fix_in_memory
 
-    from onnxfix.run.one import run_proto, run_stubbed
-
-    if isinstance(model, ModelProto):
-        return run_proto(model, options, inplace)  # type: ignore[return-value]
-    mirror = _mirror(model, options)
-    result = run_stubbed(mirror.model, options)
-    if any(finding.fixed for finding in result.findings):
-        mirror.carry_back()
-    return replace(result, model=model)
+    return fix_in_memory(model, options, inplace)
 
 
 def fix_file(
@@ -59,16 +57,16 @@ def fix_file(
 
 
 def check(
-    model_or_path: ModelProto | StrPath,
+    model_or_path: ModelProto | SurgeonGraph | StrPath,
     **keywords: Unpack[Keywords],
 ) -> Result[None]:
     """Report what a repair would find, and change nothing. `ok` means no error and no warning."""
     options = Options.from_keywords(keywords)
-    from onnxfix.run.one import check_proto, run_file
+    from onnxfix.run.one import check_in_memory, run_file
 
     if isinstance(model_or_path, str | os.PathLike):
         return run_file(Path(model_or_path), None, options)
-    return check_proto(_as_proto(model_or_path, options), options)
+    return check_in_memory(model_or_path, options)
 
 
 def fix_many(
@@ -95,7 +93,7 @@ def fix_many(
 
 
 def check_inputs(
-    model_or_path: ModelProto | StrPath, feeds: Mapping[str, Any] | StrPath
+    model_or_path: ModelProto | SurgeonGraph | StrPath, feeds: Mapping[str, Any] | StrPath
 ) -> list[Finding]:
     """Every way in which the arrays, or those in an .npz file, do not fit the model."""
     from onnxfix.verify.feeds import MISMATCH
@@ -104,24 +102,3 @@ def check_inputs(
     select, ignore = ["node-order"], ["contradiction", "onnx-checker"]
     result = check(model_or_path, inputs=[feeds], select=select, ignore=ignore)
     return [finding for finding in result.findings if finding.rule == MISMATCH]
-
-
-def _as_proto(model: object, options: Options) -> ModelProto:
-    from onnx import ModelProto
-
-    return model if isinstance(model, ModelProto) else _mirror(model, options).model
-
-
-def _mirror(graph: object, options: Options) -> Mirror:
-    import onnx_graphsurgeon
-
-    from onnxfix.run.surgeon import Mirror
-
-    if not isinstance(graph, onnx_graphsurgeon.Graph):
-        kind = type(graph).__name__
-        raise UsageError(
-            f"expected a ModelProto or a graphsurgeon Graph, not {kind}; for files use fix_file"
-        )
-    if options.verify:
-        raise UsageError("verify needs a ModelProto or a file; export the Graph first")
-    return Mirror(graph)

@@ -36,6 +36,7 @@ class Verification:
 
     status: Literal["passed", "failed", "inconclusive"]
     message: str
+    faulty: bool = False  # the model does not run as asked, but the repair did it no harm
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ class Result(Generic[Model]):
 
     @property
     def status(self) -> Status:
-        if self.error is not None or (self.verification and self.verification.status == "failed"):
+        outcome = self.verification or Verification("passed", "")
+        if self.error is not None or (outcome.status == "failed" and not outcome.faulty):
             return "failed"
         faults = ("error", "warning") if self.checked else ("error",)
-        if any(finding.severity in faults and not finding.fixed for finding in self.findings):
+        if outcome.faulty or any(f.severity in faults and not f.fixed for f in self.findings):
             return "faulty"
         return "fixed" if any(finding.fixed for finding in self.findings) else "clean"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from onnx import (
     AttributeProto,
@@ -31,7 +32,8 @@ HOLDS_TENSORS = {
     for kind in ("TENSOR", "GRAPH", "SPARSE_TENSOR")
     for plural in ("", "S")
 }
-_SMALL, _SMALL_INT64 = 256, 8192  # elements
+LARGE = 1024  # bytes
+_LARGE_INT64 = 65536  # onnx's checker reads int64 constants, such as the sizes of a Split
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -62,39 +64,43 @@ def constant_tensor(name: str, attribute: AttributeProto) -> TensorProto | None:
     return helper.make_tensor("", dtype, [], [values])
 
 
+def all_bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
+    return (body for body, _ in _walk(model))
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for body, attributes in _walk(model):
+        sparse: list[SparseTensorProto] = []
+        if isinstance(body, GraphProto):
+            yield from body.initializer
+            sparse += body.sparse_initializer
+        for attribute in attributes:
+            yield from (attribute.t, *attribute.tensors)
+            sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+        for tensor in sparse:
+            yield from (tensor.values, tensor.indices)
+
+
+def _walk(model: ModelProto) -> Iterator[tuple[GraphProto | FunctionProto, list[AttributeProto]]]:
+    """Each graph and function, with those of its attributes that may hold tensors."""
     pending: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     for training in model.training_info:
         pending += [training.initialization, training.algorithm]
     for body in pending:
         attributes = [attribute for node in body.node for attribute in node.attribute]
-        sparse: list[SparseTensorProto] = []
-        if isinstance(body, GraphProto):
-            yield from body.initializer
-            sparse += body.sparse_initializer
-        else:
+        if isinstance(body, FunctionProto):
             attributes += body.attribute_proto
+        attributes = [a for a in attributes if a.type in HOLDS_TENSORS or not a.type]
+        yield body, attributes
         for attribute in attributes:
-            if attribute.type in HOLDS_TENSORS or not attribute.type:
-                yield from (attribute.t, *attribute.tensors)
-                sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
-                pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
-        for tensor in sparse:
-            yield from (tensor.values, tensor.indices)
+            pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 def is_large(dtype: int, dims: Iterable[int]) -> bool:
     """Whether a stub stands in for it. The checker takes none for strings."""
-    return dtype != TensorProto.STRING and math.prod(dims) > (
-        _SMALL_INT64 if dtype == TensorProto.INT64 else _SMALL
-    )
-
-
-def make_stub(stub: TensorProto, dtype: int, dims: Iterable[int], location: str) -> None:
-    """onnx's checker takes a location that starts with "#" for data in memory."""
-    stub.data_type, stub.data_location = dtype, TensorProto.EXTERNAL
-    stub.dims.extend(dims)
-    stub.external_data.add(key="location", value=location)
+    bits = math.prod(islice(dims, limits.RANK)) * BITS.get(dtype, 32)
+    limit = _LARGE_INT64 if dtype == TensorProto.INT64 else LARGE
+    return dtype != TensorProto.STRING and bits > 8 * limit
 
 
 def payload_flaw(tensor: TensorProto, field: str, count: int) -> str | None:

@@ -1,139 +1,167 @@
-"""The payloads of a model in memory, and a copy of the model without them."""
+"""The elements of a model's large tensors, which the rules' proto does not hold.
+
+Such a tensor is a stub: external data whose location is a marker. onnx's checker takes a location
+that starts with "#" for data in memory, so the model can be checked as it is. A stub may be copied,
+renamed, dropped, and given other dims with as many elements.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from onnxfix import limits
-from onnxfix.errors import ModelError
 from onnxfix.graph.dtypes import NUMPY
-from onnxfix.graph.tensors import HOLDS_TENSORS, is_external, is_large, make_stub, payload_flaw
-from onnxfix.graph.text import put_text
+from onnxfix.graph.tensors import is_external, is_large
 
-_LISTS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
-_MAY_HOLD_WEIGHTS = {
-    f"{kind}Proto" for kind in ("Graph", "Function", "TrainingInfo", "Node", "Attribute", "Tensor")
-}
+CHUNK = 1 << 20  # bytes
+
+
+class Payload(ABC):
+    """What a stub stands for."""
+
+    is_outside = False  # the user's model keeps it in a data file
+
+    @abstractmethod
+    def load(self, stub: TensorProto) -> TensorProto:
+        """A tensor with the elements, or one that is external. It may have other dims."""
+
+    def raw(self) -> bytes | None:
+        """The elements as raw_data holds them, if that is cheaper than `load`."""
+        return None
+
+    def chunks(self) -> Iterator[bytes] | None:
+        """The same in pieces of CHUNK bytes, if that is cheaper still."""
+        return None
+
+
+@dataclass(eq=False)
+class Derived(Payload):
+    dtype: int
+    compute: Callable[[], NDArray[Any]]
+
+    def load(self, stub: TensorProto) -> TensorProto:
+        return numpy_helper.from_array(self._array().reshape(stub.dims[:]))
+
+    def raw(self) -> bytes | None:
+        return self._array().tobytes() if self.dtype in NUMPY else None
+
+    def _array(self) -> NDArray[Any]:
+        numpy_type = NUMPY.get(self.dtype) or helper.tensor_dtype_to_np_dtype(self.dtype)
+        return np.asarray(self.compute(), numpy_type)
 
 
 class Weights:
-    """Access to the payloads of a model in memory. Storage has its own for a model in a file."""
+    """The payloads of one model's stubs. Its methods take any other tensor as well."""
 
-    CHUNK = 1 << 20
-
-    def __init__(self, measures: bool = False) -> None:
-        self.measures = measures  # the length of raw_data, which protobuf only gives for a copy
+    def __init__(self) -> None:
+        # Random, so that no text in a model can pass for it. It never reaches an output.
+        self.marker = f"#{os.urandom(8).hex()}:"
+        self.payloads: list[Payload] = []
         self.has_data_files = False  # that can be read
         self.flaws: dict[str, str] = {}  # of the tensors that the checker gets stubs for, by name
-        self._originals: dict[str, TensorProto] = {}  # by the location of their stubs
 
-    def load(self, tensor: TensorProto) -> TensorProto | None:
-        """The tensor with its payload, where that can be had."""
-        tensor = self._original(tensor)
-        return None if is_external(tensor) else tensor
+    def hold(self, stub: TensorProto, payload: Payload) -> None:
+        """Mark a tensor without elements as the stub of `payload`."""
+        del stub.external_data[:]
+        stub.external_data.add(key="location", value=f"{self.marker}{len(self.payloads)}")
+        stub.data_location = TensorProto.EXTERNAL
+        self.payloads.append(payload)
 
-    def array(self, tensor: TensorProto) -> NDArray[Any] | None:
-        """The values of a tensor that is known to be small; None if they are damaged or away."""
-        whole = self.load(tensor)
-        if whole is None or whole.data_type not in NUMPY:
-            return None
-        try:
-            if raw := whole.raw_data:
-                return np.frombuffer(raw, NUMPY[whole.data_type]).reshape(whole.dims[:])
-            return numpy_helper.to_array(whole)
-        except (ValueError, TypeError):
-            return None
+    def derived(
+        self, dtype: int, dims: Sequence[int], compute: Callable[[], NDArray[Any]]
+    ) -> TensorProto:
+        """A new tensor without a name. If it is large, it is computed only when it is read.
 
-    def chunks(self, tensor: TensorProto) -> Iterator[bytes]:
-        """The payload, in a form that is equal for equal tensors."""
-        whole = self.load(tensor)
-        if whole is not None and whole.HasField("raw_data"):
-            data = whole.raw_data
-        elif (array := self.array(tensor)) is not None:
-            data = array.tobytes()
-        else:
-            nameless = TensorProto()
-            nameless.CopyFrom(whole or self._original(tensor))
-            nameless.ClearField("name")
-            data = nameless.SerializeToString()
-        for start in range(0, len(data), self.CHUNK):
-            yield data[start : start + self.CHUNK]
+        That happens anew each time, and at last when the output is made, one tensor at a time.
+        """
+        stub, payload = TensorProto(data_type=dtype, dims=dims), Derived(dtype, compute)
+        if not is_large(dtype, dims):
+            return payload.load(stub)
+        self.hold(stub, payload)
+        return stub
 
-    def equal(self, a: TensorProto, b: TensorProto) -> bool:
-        if (a.data_type, a.dims[:]) != (b.data_type, b.dims[:]):
-            return False
-        return all(x == y for x, y in zip_longest(self.chunks(a), self.chunks(b)))
+    def payload(self, tensor: TensorProto) -> Payload | None:
+        """None unless the tensor is a stub."""
+        if is_external(tensor) and tensor.external_data:
+            location = tensor.external_data[0].value
+            if isinstance(location, str) and location.startswith(self.marker):
+                return self.payloads[int(location.removeprefix(self.marker))]
+        return None
 
     def is_outside(self, tensor: TensorProto) -> bool:
         """Whether the user's model keeps this tensor in a data file."""
-        return is_external(tensor)
+        payload = self.payload(tensor)
+        return payload.is_outside if payload else is_external(tensor)
 
-    def weightless(self, model: ModelProto) -> ModelProto:
-        """The model with stubs for its large tensors, which onnx's checker accepts."""
-        copy = ModelProto()
-        self._copy(model, copy, 0)
-        self.measures = False
-        return copy
+    def load(self, tensor: TensorProto) -> TensorProto | None:
+        """The tensor with its elements, where they can be had. Its name is not to be relied on."""
+        whole = self.whole(tensor)
+        return None if is_external(whole) else whole
 
-    def _original(self, tensor: TensorProto) -> TensorProto:
-        location = tensor.external_data[0].value if tensor.external_data else ""
-        return self._originals.get(location, tensor)
+    def whole(self, tensor: TensorProto) -> TensorProto:
+        """As `load`, but data that the user did not load gives the tensor that refers to it."""
+        payload = self.payload(tensor)
+        whole = payload.load(tensor) if payload else tensor
+        if whole is tensor or _layout(whole) == _layout(tensor):
+            return whole
+        reshaped = TensorProto()
+        reshaped.CopyFrom(whole)
+        reshaped.data_type, reshaped.dims[:] = _layout(tensor)
+        return reshaped
 
-    def _copy_tensor(self, source: TensorProto, copy: TensorProto) -> None:
-        counts = {field: count for field in _LISTS if (count := len(getattr(source, field)))}
-        is_raw = source.HasField("raw_data")
-        large = is_large(source.data_type, source.dims[: limits.RANK])
-        # A tensor with no payload, or two, goes to the checker as it is.
-        if not is_external(source) and not (large and len(counts) + is_raw == 1):
-            copy.CopyFrom(source)
-            return
-        location = f"#{len(self._originals)}"
-        self._originals[location] = source
-        make_stub(copy, source.data_type, source.dims, location)
-        put_text(copy, "name", [source.name])
-        if is_raw and self.measures:
-            counts["raw_data"] = len(source.raw_data)
-        for field, count in counts.items():
-            if flaw := payload_flaw(source, field, count):
-                self.flaws[str(source.name)] = flaw
+    def array(self, tensor: TensorProto) -> NDArray[Any] | None:
+        """The values, of any element type and not to be changed; None if damaged or away."""
+        try:
+            if tensor.data_type in NUMPY and (raw := self._stored_raw(tensor)):
+                return np.frombuffer(raw, NUMPY[tensor.data_type]).reshape(tensor.dims[:])
+            whole = self.load(tensor)
+            return None if whole is None else numpy_helper.to_array(whole)
+        except (ValueError, TypeError, KeyError):
+            return None
 
-    def _copy(self, source: Message, copy: Any, depth: int) -> None:
-        if depth > limits.MESSAGE_DEPTH:
-            raise ModelError("subgraphs are nested deeper than protobuf reads (about 30)")
-        if isinstance(source, TensorProto):
-            self._copy_tensor(source, copy)
-            return
-        if isinstance(source, NodeProto) and not any(
-            attribute.type in HOLDS_TENSORS for attribute in source.attribute
-        ):
-            copy.CopyFrom(source)
-            return
-        copy.SetInParent()
-        for field, value in source.ListFields():
-            kind, many = field.message_type and field.message_type.name, hasattr(value, "extend")
-            if kind in _MAY_HOLD_WEIGHTS:
-                target = getattr(copy, field.name)
-                for item in value if many else [value]:
-                    self._copy(item, target.add() if many else target, depth + 1)
-            elif kind:
-                getattr(copy, field.name).MergeFrom(value)
-            elif field.type == field.TYPE_STRING:
-                put_text(copy, field.name, value[:] if many else [value])
-            elif many:
-                getattr(copy, field.name).extend(value)
-            else:
-                setattr(copy, field.name, value)
+    def raw(self, tensor: TensorProto) -> bytes | None:
+        """The elements as raw_data would hold them; None if damaged, away or strings."""
+        if raw := self._stored_raw(tensor):
+            return raw
+        if tensor.data_type == TensorProto.STRING:
+            return None
+        if (whole := self.load(tensor)) is not None and whole.HasField("raw_data"):
+            return whole.raw_data
+        array = self.array(tensor)
+        return None if array is None else numpy_helper.from_array(array).raw_data
 
-
-class Stubs(Weights):
-    """For a model whose large tensors are stubs already."""
+    def equal(self, a: TensorProto, b: TensorProto) -> bool:
+        if _layout(a) != _layout(b):
+            return False
+        return all(x == y for x, y in zip_longest(self._chunks(a), self._chunks(b)))
 
     def weightless(self, model: ModelProto) -> ModelProto:
         return model
+
+    def _stored_raw(self, tensor: TensorProto) -> bytes | None:
+        payload = self.payload(tensor)
+        return payload.raw() if payload else tensor.raw_data
+
+    def _chunks(self, tensor: TensorProto) -> Iterator[bytes]:
+        """The elements, in a form that is equal for equal tensors."""
+        payload = self.payload(tensor)
+        if payload and (chunks := payload.chunks()):
+            return chunks
+        if (data := self.raw(tensor)) is None:
+            nameless = TensorProto()
+            nameless.CopyFrom(self.whole(tensor))
+            nameless.ClearField("name")
+            data = nameless.SerializeToString()
+        return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+
+
+def _layout(tensor: TensorProto) -> tuple[int, list[int]]:
+    return tensor.data_type, tensor.dims[:]

@@ -24,6 +24,7 @@ _SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
 class Task(NamedTuple):
     source: Path
     output: Path | None  # None for a check
+    run: str | None = None  # the same for all tasks that were planned together
 
 
 def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = False) -> list[Task]:
@@ -31,10 +32,11 @@ def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = Fa
     if out_dir and os.path.exists(out_dir) and not os.path.isdir(out_dir):
         raise UsageError(f"--out-dir {out_dir} is a file")
     tasks: dict[tuple[Path, Path | None], Task] = {}
+    run = os.urandom(8).hex()
     for path in paths:
         for source, relative in _models(path, out_dir):
             output = out_dir / relative if out_dir else source if in_place else None
-            tasks.setdefault((_entry(source), output and _entry(output)), Task(source, output))
+            tasks.setdefault((_entry(source), output and _entry(output)), Task(source, output, run))
     readers = {
         place: task
         for task in tasks.values()
@@ -92,7 +94,7 @@ def _models(path: Path, out_dir: Path | None) -> list[tuple[Path, Path]]:
 def run_task(task: Task, options: Options, progress: Progress | None = None) -> Result[None]:
     """Whatever goes wrong fails this model alone."""
     try:
-        return run_file(task.source, task.output, options, progress)
+        return run_file(task.source, task.output, options, progress, task.run)
     except OnnxFixError as error:
         return Result.failure(task.source, str(error))
     except Exception as error:

@@ -2,26 +2,37 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from itertools import groupby
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from onnxfix.storage.source import Piece, Range, Source
+from onnxfix.storage.source import Piece, Range
 
 Progress = Callable[[int, int], None]  # (bytes done, bytes in all)
+Stamp = tuple[int, int] | None  # tells one file at a path from the next; None if there is none
 _KERNEL_STEP, _PLAIN_STEP = 64 << 20, 1 << 20
 
 
-def publish(
-    files: Sequence[tuple[Path, Sequence[Piece]]], sync: bool, progress: Progress | None = None
-) -> None:
-    """Write the files, of which the last is the model and any other its data.
+class OutdatedError(Exception):
+    """A path no longer holds what it held when it was chosen."""
 
-    Two files cannot be renamed in one step. So where old data is replaced, the old model first
-    steps aside: a kill in between leaves no model, rather than one that reads the wrong data.
-    """
+
+def stamp(path: Path) -> Stamp:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def publish(
+    files: Sequence[tuple[Path, Sequence[Piece]]],
+    sync: bool,
+    progress: Progress | None = None,
+    expected: Mapping[Path, Stamp] | None = None,
+) -> None:
+    """Write the files, of which the last is the model and any other goes beside it."""
     total, done = sum(len(piece) for _, pieces in files for piece in pieces), 0
 
     def advance(count: int) -> None:
@@ -32,9 +43,6 @@ def publish(
 
     model = files[-1][0]
     new = {path: _hidden_name(path, "tmp") for path, _ in files}
-    old: dict[Path, Path] = {}
-    if any(os.path.lexists(path) for path, _ in files[:-1]):
-        old = {path: _hidden_name(path, "old") for path in reversed(new) if os.path.lexists(path)}
     with ExitStack() as undo:
         for folder in reversed(model.parents):
             if not folder.exists():
@@ -43,21 +51,50 @@ def publish(
         for path, pieces in files:
             undo.callback(_quietly, os.unlink, new[path])
             _fill(new[path], pieces, path if path.is_file() else model, sync, advance)
-        renaming = False
-        try:
-            for path, aside in old.items():
-                os.replace(path, aside)
-            renaming = True
-            for path, temporary in new.items():
-                os.replace(temporary, path)
-        finally:
-            # Ctrl-C can come between a rename and the next line, so the folder says what happened.
-            if renaming and not new[model].exists():
-                for aside in old.values():
-                    _quietly(os.unlink, aside)
-            else:
-                _roll_back(new, old)
+        with _locked(model.parent):
+            if any(stamp(path) != held for path, held in (expected or {}).items()):
+                raise OutdatedError
+            _rename(new, model)
         undo.pop_all()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Runs take turns to rename, or one's model could end up beside the other's data."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):  # Windows and some file systems have no such lock
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a fork may share it
+        yield
+
+
+def _rename(new: dict[Path, Path], model: Path) -> None:
+    """Two files cannot be renamed in one step.
+
+    So where old data is replaced, the old model first steps aside: a kill in between leaves no
+    model, rather than one that reads the wrong data.
+    """
+    old: dict[Path, Path] = {}
+    if any(os.path.lexists(path) for path in new if path != model):
+        old = {path: _hidden_name(path, "old") for path in reversed(new) if os.path.lexists(path)}
+    renaming = False
+    try:
+        for path, aside in old.items():
+            os.replace(path, aside)
+        renaming = True
+        for path, temporary in new.items():
+            os.replace(temporary, path)
+    finally:
+        # Ctrl-C can come between a rename and the next line, so the folder says what happened.
+        if renaming and not new[model].exists():
+            for aside in old.values():
+                _quietly(os.unlink, aside)
+        else:
+            _roll_back(new, old)
 
 
 def _roll_back(new: dict[Path, Path], old: dict[Path, Path]) -> None:
@@ -87,24 +124,23 @@ def _fill(
                 os.chown(path, status.st_uid, status.st_gid)
             with suppress(PermissionError):  # some file systems have no permissions
                 path.chmod(stat.S_IMODE(status.st_mode))
-        current: Source | None = None
-
-        def source_of(piece: Piece) -> Source | None:
-            nonlocal current
-            current = piece.source if isinstance(piece, Range) else current
-            return current
-
-        for source, run in groupby(pieces, source_of):  # one file is open at a time
-            with ExitStack() as stack:
-                file = stack.enter_context(source.open()) if source else out
-                for piece in run:
-                    if isinstance(piece, Range):
-                        _copy(piece, file, out, advance)
-                    else:
-                        advance(out.write(piece))
+        _write(pieces, out, advance)
         if sync:
             out.flush()
             os.fsync(out.fileno())
+
+
+def _write(pieces: Sequence[Piece], out: BinaryIO, advance: Callable[[int], None]) -> None:
+    with ExitStack() as opened:  # one source is open at a time
+        source, file = None, out
+        for piece in pieces:
+            if not isinstance(piece, Range):
+                advance(out.write(bytes(piece)))
+                continue
+            if piece.source is not source:
+                opened.close()
+                source, file = piece.source, opened.enter_context(piece.source.open())
+            _copy(piece, file, out, advance)
 
 
 def _copy(data: Range, file: BinaryIO, out: BinaryIO, advance: Callable[[int], None]) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -12,10 +13,10 @@ from onnx import ModelProto, TensorProto
 
 from onnxfix import limits
 from onnxfix.errors import ModelError
-from onnxfix.graph.tensors import is_external, payload_flaw
-from onnxfix.graph.weights import Weights
+from onnxfix.graph.tensors import LARGE, is_external, is_large, payload_flaw
+from onnxfix.graph.weights import CHUNK, Weights
 from onnxfix.storage import wire
-from onnxfix.storage.external import hold_external_data
+from onnxfix.storage.external import CONTEXT_KEY, Companions
 from onnxfix.storage.lookalikes import explain_unreadable
 from onnxfix.storage.payloads import (
     DOUBLE_DATA,
@@ -23,15 +24,14 @@ from onnxfix.storage.payloads import (
     LOCATION_FIELDS,
     PAYLOAD_FIELDS,
     RAW_DATA,
-    FileWeights,
-    Held,
+    STRING_DATA,
+    InFile,
 )
 from onnxfix.storage.source import Piece, Range, Source
 from onnxfix.storage.text_formats import BAD_TEXT, from_text, text_format_of
 
-LARGE = 1024  # bytes
-LARGE_INT64 = 65536  # onnx's checker reads int64 constants, such as the sizes of a Split
 _WIDTHS = {RAW_DATA: 1, FLOAT_DATA: 4, DOUBLE_DATA: 8}  # the fields that are plain bytes
+_ATTRIBUTE_LISTS = (7, 8, 9)  # floats, ints and strings
 
 
 @dataclass
@@ -39,19 +39,23 @@ class Stored:
     """A model without its weights, and where they are."""
 
     model: ModelProto
-    weights: FileWeights
+    weights: Weights
     source: Source
-    data_files: list[Source]
+    companions: Companions
 
 
 def read(path: Path) -> Stored:
     try:
-        source, weights = _find(path), FileWeights()
-        model, may_be_external = _parse(source, weights)
-        data_files = hold_external_data(model, path, weights) if may_be_external else []
+        source, weights, companions = _find(path), Weights(), Companions(path)
+        model, data = _parse(source, weights)
+        # Looking at every tensor and node costs more than these searches.
+        if data.count(b"\x08location") > len(weights.payloads):
+            companions.hold_data(model, weights)
+        if CONTEXT_KEY.encode() in data:
+            companions.find_contexts(model)
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or path}: {error.strerror}") from error
-    return Stored(model, weights, source, data_files)
+    return Stored(model, weights, source, companions)
 
 
 def _find(path: Path) -> Source:
@@ -65,34 +69,35 @@ def _find(path: Path) -> Source:
     return Source(path, status)
 
 
-def _parse(source: Source, weights: FileWeights) -> tuple[ModelProto, bool]:
+def _parse(source: Source, weights: Weights) -> tuple[ModelProto, bytes]:
+    """The model with stubs, and its bytes."""
     name = text_format_of(source.path)
     with source.open() as file:
-
-        def read_at(offset: int, length: int) -> bytes:
-            file.seek(offset)
-            return file.read(length)
-
+        head = file.read(512)
         try:
+            binary = source
             if name:
-                model, may_be_external = from_text(file.read(), name), True
-            else:
-                data = _Stripper(source, read_at, weights).message("model", 0, source.size, 0)
-                model = ModelProto.FromString(data)
-                # Looking at every tensor costs more than this search for the key "location".
-                may_be_external = data.count(b"\x08location") > len(weights.held)
+                serialized = from_text(head + file.read(), name).SerializeToString()
+                binary = replace(source, binary=serialized)
+            with binary.open() as stream:
+                data = _Stripper(binary, stream, weights).message("model", 0, binary.size, 0)
+            model = ModelProto.FromString(data)
             if not model.HasField("graph"):
                 raise DecodeError("it has no graph")
         except (DecodeError, *BAD_TEXT) as error:
-            raise ModelError(explain_unreadable(read_at(0, 512), error, bool(name))) from error
-    return model, may_be_external
+            raise ModelError(explain_unreadable(head, error, bool(name))) from error
+    return model, data
 
 
 @dataclass
 class _Stripper:
     source: Source
-    read: wire.Read
-    weights: FileWeights
+    file: BinaryIO
+    weights: Weights
+
+    def read(self, offset: int, length: int) -> bytes:
+        self.file.seek(offset)
+        return self.file.read(length)
 
     def message(self, kind: str, start: int, end: int, depth: int) -> bytes:
         """The bytes of a message, with stubs for the large tensors in it."""
@@ -104,6 +109,8 @@ class _Stripper:
             raise DecodeError("depth")
         children, parts, copied = wire.CHILDREN[kind], [], start
         for number, wire_type, begin, payload, stop in wire.fields(self.read, start, end):
+            if kind == "attribute" and number in _ATTRIBUTE_LISTS:
+                break  # a tree ensemble has millions of these, and no tensor among them
             if stop - payload > LARGE and wire_type == wire.LENGTH and number in children:
                 child = self.message(children[number], payload, stop, depth + 1)
                 parts += [self.read(copied, begin - copied), wire.header(number, len(child)), child]
@@ -117,6 +124,8 @@ class _Stripper:
         taken: list[tuple[int, Piece]] = []
         runs: list[list[int]] = []  # number, start, start of payload, end; one for adjacent repeats
         for number, _, begin, payload, stop in wire.fields(self.read, start, end):
+            if number == STRING_DATA:  # the checker takes no stub for strings
+                return self.read(start, end - start)
             if number not in PAYLOAD_FIELDS:
                 kept.append(self.read(begin, stop - begin))
                 if number in LOCATION_FIELDS:
@@ -126,25 +135,25 @@ class _Stripper:
             else:
                 runs.append([number, begin, payload, stop])
         stub = TensorProto.FromString(b"".join(kept))
-        size = sum(stop - begin for _, begin, _, stop in runs)
-        small = size <= (LARGE_INT64 if stub.data_type == TensorProto.INT64 else LARGE)
-        # The checker takes no stub for strings, and is to see a tensor that has two payloads.
-        if small or len(runs) > 1 or is_external(stub) or stub.data_type == TensorProto.STRING:
+        # The checker is to see a tensor that has no payload, or two.
+        if len(runs) != 1 or is_external(stub) or stub.data_type == TensorProto.STRING:
             return self.read(start, end - start)
         number, begin, payload, stop = runs[0]
-        held = Held([*taken, (number, Range(self.source, begin, stop - begin))])
-        if number in _WIDTHS and payload >= 0:
+        field = TensorProto.DESCRIPTOR.fields_by_number[number].name
+        is_packed = payload >= 0
+        if is_packed and (flaw := payload_flaw(stub, field, self.count(number, payload, stop))):
+            self.weights.flaws[str(stub.name)] = flaw
+        elif not is_large(stub.data_type, stub.dims):
+            return self.read(start, end - start)
+        held = InFile([*taken, (number, Range(self.source, begin, stop - begin))])
+        if number in _WIDTHS and is_packed:
             held.data = Range(self.source, payload, stop - payload)
         self.weights.hold(stub, held)
-        field = TensorProto.DESCRIPTOR.fields_by_number[number].name
-        if payload >= 0 and (flaw := payload_flaw(stub, field, self.count(number, payload, stop))):
-            self.weights.flaws[str(stub.name)] = flaw
         return stub.SerializeToString()
 
     def count(self, number: int, start: int, end: int) -> int:
         """The entries of a packed field. Only varints have to be read for that."""
         if number in _WIDTHS:
             return (end - start) // _WIDTHS[number]
-        step = Weights.CHUNK
-        chunks = (self.read(at, min(step, end - at)) for at in range(start, end, step))
+        chunks = (self.read(at, min(CHUNK, end - at)) for at in range(start, end, CHUNK))
         return sum(int(np.count_nonzero(np.frombuffer(c, np.uint8) < 0x80)) for c in chunks)

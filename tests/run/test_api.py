@@ -17,7 +17,7 @@ from nesting import nested
 from onnx import numpy_helper
 
 import onnxfix
-from onnxfix.options import Options
+from onnxfix.options import Keywords, Options
 
 
 def test_public_names():
@@ -35,14 +35,10 @@ def test_public_names():
     ]
 
 
-@pytest.mark.parametrize(
-    "function", [onnxfix.fix, onnxfix.fix_file, onnxfix.check, onnxfix.fix_many]
-)
-def test_keywords_are_spelled_out(function):
-    parameters = inspect.signature(function).parameters.values()
-    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    assert keywords - {"inplace"} | {"share_data"} == set(inspect.signature(Options).parameters)
-    assert all(p.kind is not p.VAR_KEYWORD for p in parameters)
+def test_every_option_is_a_keyword():
+    assert {*Keywords.__annotations__, "share_data"} == set(inspect.signature(Options).parameters)
+    with pytest.raises(TypeError, match="'opsets'"):
+        onnxfix.fix(weighted_model(), opsets=17)
 
 
 def test_the_argument_changes_only_in_place(capfd):

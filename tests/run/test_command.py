@@ -100,7 +100,7 @@ def test_help_imports_neither_onnx_nor_numpy(flag):
 def test_shell_completion():
     request = {
         "_ONNXFIX_COMPLETE": "complete_bash",
-        "COMP_WORDS": "onnxfix --target open",
+        "COMP_WORDS": "onnxfix --target openv",
         "COMP_CWORD": "2",
     }
     assert command(env=os.environ | request).stdout.split() == ["openvino"]

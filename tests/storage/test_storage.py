@@ -58,7 +58,7 @@ def test_splicing_equals_a_protobuf_round_trip(seed, tmp_path):
     model = nested(model, rng.choice(PLACES))
     onnx.save(model, tmp_path / "in.onnx")
     stored = read(tmp_path / "in.onnx")
-    assert stored.weights.held
+    assert stored.weights.payloads
     write(stored, tmp_path / "same.onnx")
     assert (tmp_path / "same.onnx").read_bytes() == model.SerializeToString()
     findings = onnxfix.fix_file(tmp_path / "in.onnx", tmp_path / "out.onnx").findings
