@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from onnxfix.findings import Severity, shape_text
-from onnxfix.fixers.annotations.flow import measured, place
 from onnxfix.fixers.annotations.onnx_view import OnnxView
 from onnxfix.fixers.annotations.repairs import redeclare, without_axes
+from onnxfix.fixers.flow import measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes.claims import Claim
@@ -19,7 +19,7 @@ _ABOUT_A_SHAPE = re.compile(r"existing shape differ|merge shape info|inferred an
 def rejected_shape(context: Context) -> Faults:
     """onnx's checker rejects a declared shape that the graph does not refute.
 
-    onnx counts some sizes differently from the runtimes, as for a pool with `ceil_mode`, and such
+    onnx counts some sizes differently from the runtimes, as for an Einsum that broadcasts, and such
     a model runs although the checker refuses it. The numbers at issue are cleared, which suits
     both. They stay where they keep onnxruntime from folding a wrong number into a Shape.
     """
@@ -59,6 +59,9 @@ def _agreeable(claim: Claim, inferred: tuple[DeclaredDim, ...]) -> Declared:
 def _may_change(context: Context, claim: Claim) -> bool:
     if claim.name in context.facts.any_rank:
         return False  # onnx takes an input with an empty shape for a scalar
+    # onnxruntime would go by onnx's count, in a Shape or for the results of a subgraph.
+    if claim.scope.parent and any(map(context.facts.is_disputed, claim.fact.shape or ())):
+        return False
     return place(claim.scope, claim.name) not in context.derived(measured)
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from functools import partial
 
 from onnxfix.findings import Severity
-from onnxfix.fixers.annotations.flow import Place, place
 from onnxfix.fixers.annotations.repairs import redeclare
 from onnxfix.fixers.annotations.writable import Writable
+from onnxfix.fixers.flow import Place, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.editor import Editor

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxfix.fixers.annotations.flow import Flow, Place, Vertex, measured, place
 from onnxfix.fixers.annotations.judge import Judge, Verdict
 from onnxfix.fixers.annotations.repairs import redeclare, without_axes
+from onnxfix.fixers.flow import Flow, Place, Vertex, measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
 from onnxfix.graph.types import Declared

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from onnxfix.fixers.annotations.flow import Flow, Vertex, place
 from onnxfix.fixers.annotations.onnx_view import OnnxView
 from onnxfix.fixers.context import Context
+from onnxfix.fixers.flow import Flow, Vertex, place
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.types import DeclaredDim
 from onnxfix.shapes import Facts, infer

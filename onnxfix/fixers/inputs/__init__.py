@@ -1,6 +1,6 @@
 """The declarations of the model's inputs."""
 
-from onnxfix.fixers.inputs import dims, entries, shapes
+from onnxfix.fixers.inputs import dims, entries, pools, shapes
 
 RULES = (
     entries.duplicate_input,
@@ -8,4 +8,5 @@ RULES = (
     shapes.input_shape,
     dims.input_dim,
     shapes.dim,
+    pools.pool_size,
 )

@@ -1,0 +1,20 @@
+"""Random models give the same results after each kind of run."""
+
+import pytest
+from differential import Worker
+from judges import onnxruntime
+
+
+@pytest.fixture(scope="module")
+def worker():
+    worker = Worker()
+    yield worker
+    worker.pool.shutdown()
+
+
+@pytest.mark.skipif(onnxruntime.__version__.startswith("1.20"), reason="it aborts on some graphs")
+@pytest.mark.parametrize("seed", range(6))
+def test_no_model_gets_worse(seed, worker):
+    for number in range(25):
+        if failure := worker.failure(f"{seed} {number}"):
+            pytest.fail(worker.reproducer(*failure))
