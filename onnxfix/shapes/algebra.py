@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 
 from onnxfix.shapes.expr import (
@@ -18,11 +19,13 @@ from onnxfix.shapes.expr import (
     lowest,
     polynomial,
     product,
+    symbols,
     terms_of,
     total,
 )
 
 _PROOF_DEPTH = 4
+_SAMPLES = (0, 100_003)
 _DIVISION_STEPS = 16
 
 
@@ -94,7 +97,20 @@ def _linear_atoms(expr: Expr) -> list[tuple[Atom, int]]:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is proven."""
-    return highest(a) <= lowest(b) or _is_nonnegative(b - a, _PROOF_DEPTH)
+    if highest(a) <= lowest(b):
+        return True
+    return not _has_counterexample(a, b) and _is_nonnegative(b - a, _PROOF_DEPTH)
+
+
+@lru_cache(maxsize=8192)
+def _has_counterexample(a: Dim, b: Dim) -> bool:
+    """Most questions have the answer no, which a sample finds sooner than a proof fails."""
+    for size in _SAMPLES:
+        sizes = dict.fromkeys(symbols(a) | symbols(b), size)
+        with suppress(ArithmeticError):
+            if evaluate(a, sizes) > evaluate(b, sizes):
+                return True
+    return False
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -261,10 +277,14 @@ _OPERATIONS: dict[str, Callable[..., Dim]] = {
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     """Raises ArithmeticError for sizes with which the model cannot run."""
-    return sum(
-        factor * math.prod(_evaluate_atom(atom, sizes) for atom in monomial)
-        for monomial, factor in terms_of(dim).items()
-    )
+    if isinstance(dim, int):
+        return dim
+    result = 0
+    for monomial, factor in dim.terms.items():
+        for atom in monomial:
+            factor *= _evaluate_atom(atom, sizes)
+        result += factor
+    return result
 
 
 def _evaluate_atom(atom: Atom, sizes: Mapping[str, int]) -> int:

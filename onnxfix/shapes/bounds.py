@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from onnxfix.shapes.algebra import at_most, floordiv
-from onnxfix.shapes.expr import Atom, Dim, Expr, interval
+from onnxfix.shapes.expr import Atom, Dim, Expr, highest, interval, lowest
 
 
 class Bounds:
@@ -14,11 +15,11 @@ class Bounds:
         self._least: dict[str, int] = {}  # by the text of a formula without offset and step
         self._history: list[tuple[str, int | None]] = []
 
-    def note(self, dim: Dim) -> None:
-        """Remember that it is not negative."""
-        if not isinstance(dim, Expr) or dim.lo >= 0:
+    def note(self, dim: Dim, bound: int = 0) -> None:
+        """Remember that it is at least this."""
+        if not isinstance(dim, Expr) or dim.lo >= bound:
             return
-        core, least = _normalized(dim)
+        core, least = _core(dim), -((dim.offset - bound) // dim.step)
         known = self._least.get(core.text)
         if known is not None and known >= least:
             return
@@ -26,16 +27,24 @@ class Bounds:
         self._least[core.text] = least
         match core.atom:
             case Atom(kind="floor", args=(top, int(divisor))):
-                self.note(top - least * divisor)
+                self.note(top, least * divisor)
             case Atom(kind="min", args=args):
                 for arg in args:
-                    self.note(arg - least)
+                    self.note(arg, least)
 
     def is_size(self, dim: Dim) -> bool:
         """Whether it cannot be negative."""
-        if isinstance(dim, int):
-            return dim >= 0
-        return dim.lo >= 0 or (dim.hi >= 0 and (self._lowest(dim) >= 0 or at_most(0, dim)))
+        return self.at_most(0, dim)
+
+    def at_most(self, a: Dim, b: Dim) -> bool:
+        """Whether a <= b is proven."""
+        if highest(a) <= lowest(b) or a == b:
+            return True
+        if lowest(a) > highest(b):
+            return False
+        if isinstance(a, int):
+            return self._lowest(b) >= a or at_most(a, b)
+        return at_most(a, b) or self._lowest(b - a) >= 0
 
     def of_symbols(self, texts: Iterable[str]) -> Bounds:
         """What is known of these symbols alone."""
@@ -55,28 +64,29 @@ class Bounds:
                 self._least[text] = known
 
     def _lowest(self, dim: Dim) -> int:
-        if isinstance(dim, int):
-            return dim
-        lowest, _ = interval(dim.terms, self._range)
-        core, _ = _normalized(dim)
+        if isinstance(dim, int) or not self._least:
+            return lowest(dim)
+        least, _ = interval(dim.terms, self._range)
+        core = _core(dim)
         if core.text in self._least:
-            return max(lowest, self._least[core.text] * dim.step + dim.offset)
-        return lowest
+            return max(least, self._least[core.text] * dim.step + dim.offset)
+        return least
 
     def _range(self, atom: Atom) -> tuple[int, int]:
-        lowest = max(atom.lo, self._least.get(atom.text, atom.lo))
+        least = max(atom.lo, self._least.get(atom.text, atom.lo))
         match atom.kind, atom.args:
             case "floor", (top, int(divisor)):
-                lowest = max(lowest, self._lowest(top) // divisor)
+                least = max(least, self._lowest(top) // divisor)
             case "max", args:
-                lowest = max(lowest, *map(self._lowest, args))
+                least = max(least, *map(self._lowest, args))
             case "min" | "broadcast", args:
-                lowest = max(lowest, min(map(self._lowest, args)))
-        return lowest, atom.hi
+                least = max(least, min(map(self._lowest, args)))
+        return least, atom.hi
 
 
-def _normalized(dim: Expr) -> tuple[Expr, int]:
-    """dim >= 0 as core >= least. For 2*n - 3 that is n >= 2."""
-    core = floordiv(dim - dim.offset, dim.step)
+@lru_cache(maxsize=8192)
+def _core(dim: Expr) -> Expr:
+    """Without its offset and step: n for 2*n - 3."""
+    core = dim if dim.atom else floordiv(dim - dim.offset, dim.step)
     assert isinstance(core, Expr)
-    return core, -(dim.offset // dim.step)
+    return core

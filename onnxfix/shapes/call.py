@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from onnxfix import limits
 from onnxfix.graph.index import Attributes, Node, Scope, attribute_value
 from onnxfix.shapes.algebra import broadcast, differ, maximum, minimum, operands
-from onnxfix.shapes.expr import Dim, Expr
+from onnxfix.shapes.expr import Dim, Expr, lowest
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
 from onnxfix.shapes.rules import RULES
 from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readable
@@ -132,19 +132,22 @@ class Call:
         """Whether it cannot be negative. H - 2 cannot if some tensor has that size."""
         return self.walker.facts.bounds.is_size(dim)
 
+    def at_most(self, a: Dim, b: Dim) -> bool:
+        return self.walker.facts.bounds.at_most(a, b)
+
     def note_sizes(self, *dims: Dim) -> None:
         for dim in dims:
             self.walker.facts.bounds.note(dim)
 
     def minimum(self, a: Dim, b: Dim) -> Dim:
-        if self.is_size(b - a):
+        if self.at_most(a, b):
             return a
-        return b if self.is_size(a - b) else minimum(a, b)
+        return b if self.at_most(b, a) else minimum(a, b)
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
-        if self.is_size(a - b):
+        if self.at_most(b, a):
             return a
-        return b if self.is_size(b - a) else maximum(a, b)
+        return b if self.at_most(a, b) else maximum(a, b)
 
     def require(self, a: Dim, relation: str, b: Dim) -> None:
         if self.walker.certain and a != b and (isinstance(a, Expr) or isinstance(b, Expr)):
@@ -159,10 +162,10 @@ class Call:
 
     def need_at_least(self, axis: Axis, size: Dim, problem: str) -> None:
         dim = self.shape(axis[0])[axis[1]]
-        if self.is_size(size - dim - 1):
+        if self.at_most(dim, size - 1):
             self.refuse(axis, problem)
         self.require(size, "<=", dim)
-        self.note_sizes(dim - size)
+        self.walker.facts.bounds.note(dim, lowest(size))
 
     def need_multiple(self, axis: Axis, divisor: Dim) -> None:
         dim = self.shape(axis[0])[axis[1]]
@@ -198,7 +201,7 @@ class Call:
             return b if a == 1 else a
         self.require(a, "broadcast", b)
         are_formulas = isinstance(a, Expr) and isinstance(b, Expr)
-        if are_formulas and (never_one := [dim for dim in (a, b) if self.is_size(dim - 2)]):
+        if are_formulas and (never_one := [dim for dim in (a, b) if self.at_most(2, dim)]):
             return plainest(*never_one)
         dim = broadcast(a, b)
         return self.fresh() if len(operands("broadcast", dim)) > _WIDEST_BROADCAST else dim

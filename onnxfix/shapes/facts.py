@@ -96,7 +96,7 @@ class Conflict:
 class Facts:
     values: dict[Scope, dict[str, Fact]] = field(default_factory=dict)
     conflicts: list[Conflict] = field(default_factory=list)
-    mixed_types: list[Node] = field(default_factory=list)  # inputs that should share a type
+    mixed_types: list[Node] = field(default_factory=list)  # inputs of differing or unfit types
     # What every run needs of the sizes, as (a, "==" or "<=" or "broadcast", b).
     conditions: set[tuple[Dim, str, Dim]] = field(default_factory=set)
     bounds: Bounds = field(default_factory=Bounds)

@@ -225,7 +225,7 @@ class _Run:
 
     def _stacked_dim(self, dim: Dim, trips: Dim) -> Dim:
         call = self.call
-        if isinstance(dim, int) or call.node.op == "Scan" or call.is_size(trips - 1):
+        if isinstance(dim, int) or call.node.op == "Scan" or call.at_most(1, trips):
             return self._renewed(dim)
         if self.is_inner(dim) or fresh_symbols(trips):
             return call.fresh()

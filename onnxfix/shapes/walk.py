@@ -74,7 +74,8 @@ class Walker:
         self.loop_depth = 0
         self.measured: set[Dim] = set()  # what Shape has returned
         self.resized: dict[tuple[Dim, float], Dim] = {}  # by scales that have no formula
-        self._known: dict[tuple[Any, ...], list[Fact]] = {}
+        # Answers by question, apart for where `certain` is False, since none records a condition.
+        self._known: dict[bool, dict[tuple[Any, ...], list[Fact]]] = {True: {}, False: {}}
 
     def declared_inputs(self, scalars: Collection[str]) -> Env:
         main, env, scalars = self.index.main, {}, set(scalars)
@@ -129,9 +130,13 @@ class Walker:
     def perhaps(self, reachable: bool = True) -> Iterator[None]:
         """For a body that may not run. What it shows about sizes does not hold outside it."""
         mark = self.facts.bounds.mark()
-        with self.within(certain=False, reachable=self.reachable and reachable, _known={}):
-            yield
-        self.facts.bounds.forget_since(mark)
+        with self.within(certain=False, reachable=self.reachable and reachable):
+            try:
+                yield
+            finally:
+                if self.facts.bounds.mark() > mark:
+                    self.facts.bounds.forget_since(mark)
+                    self._known[False].clear()
 
     def enter(self, scope: Scope, env: Env) -> None:
         for name in scope.initializers.keys() - env.keys():
@@ -158,11 +163,8 @@ class Walker:
 
     def outputs_of(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         """For any node, in the graph or not. It may never run, so nothing is learned from it."""
-        mark = self.facts.bounds.mark()
-        with self.within(certain=False):
-            outputs = self._outputs(node, inputs)
-        self.facts.bounds.forget_since(mark)
-        return outputs
+        with self.perhaps():
+            return self._outputs(node, inputs)
 
     def _outputs(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         attributes = node.attributes if self.arguments is None else self._bound(node.attributes)
@@ -225,12 +227,13 @@ class Walker:
             key += tuple(map(bool, node.inputs))
         for name, attribute in attributes.items():
             key += name, attribute.SerializeToString()
-        outputs = self._known.get(key)
+        known = self._known[self.certain]
+        outputs = known.get(key)
         if outputs is None:
             before = self._records()
             outputs = self._apply(Call(self, node, inputs, attributes))
             if before == self._records():
-                self._known[key] = outputs
+                known[key] = outputs
         return outputs
 
     def _records(self) -> tuple[int, int, int]:
@@ -250,10 +253,7 @@ class Walker:
             result = []
         outputs = as_list(result)
         outputs += [UNKNOWN] * (len(dtypes) - len(outputs))
-        outputs = [
-            self.bounded(fact if fact.dtype else fact._replace(dtype=dtype), node)
-            for fact, dtype in zip(outputs, dtypes, strict=False)
-        ]
+        outputs = [self.bounded(f, node, dtype) for f, dtype in zip(outputs, dtypes, strict=False)]
         if self.facts.disputed:
             self._pass_dispute_on(call.inputs, made)
         return outputs
@@ -264,9 +264,11 @@ class Walker:
         if any(map(facts.is_disputed, dims)):
             facts.disputed.update(islice(reversed(facts.origins), len(facts.origins) - made))
 
-    def bounded(self, fact: Fact, node: Node | None) -> Fact:
+    def bounded(self, fact: Fact, node: Node | None, default_dtype: int = 0) -> Fact:
         """The fact within our limits, and with elements that its type can hold."""
-        dtype = fact.dtype if type(fact.dtype) is int and fact.dtype in NAMES else 0
+        dtype = fact.dtype or default_dtype
+        if type(dtype) is not int or dtype not in NAMES:
+            dtype = 0
         if fact.shape is None or len(fact.shape) > limits.RANK:
             return fact._replace(shape=None, value=None, dtype=dtype, pattern=None)
         shape, value = tuple([self._size(dim, node) for dim in fact.shape]), fact.value

@@ -109,7 +109,7 @@ def _divide(call: Call, a: Any, b: Any) -> Any:
     if isinstance(a, float) and isinstance(b, float):
         return a / b
     x, y = _as_exact(a), _as_exact(b)
-    if not x or not y or not call.is_size(y.top - 1):
+    if not x or not y or not call.at_most(1, y.top):
         return None
     return _ratio(x.top * y.bottom, x.bottom * y.top)
 
@@ -127,7 +127,8 @@ def _truncated(call: Call, a: Dim | None, b: Dim | None) -> Dim | None:
 
 
 def _modulo(call: Call, a: Any, b: Any) -> Any:
-    if call.x.dtype not in INTEGERS or as_dim(a) is None or as_dim(b) in (None, 0):
+    a, b = as_dim(a), as_dim(b)
+    if call.x.dtype not in INTEGERS or a is None or b is None or b == 0:
         return None
     if call.get("fmod", 0) and not (call.is_size(a) and call.is_size(b)):
         return None
@@ -148,9 +149,9 @@ def _power(call: Call, a: Any, b: Any) -> Any:
 
 
 def _less_than(call: Call, a: Dim, b: Dim) -> Dim:
-    if call.is_size(b - a - 1) or (isinstance(a, int) and a < 0 and call.is_size(b)):
+    if call.at_most(a + 1, b):
         return 1
-    return 0 if call.is_size(a - b) else is_positive(b - a)
+    return 0 if call.at_most(b, a) else is_positive(b - a)
 
 
 def _equal_to(call: Call, a: Dim, b: Dim) -> Dim:

@@ -50,10 +50,10 @@ def _check_mask(call: Call, scores: Shape) -> None:
     for axis in range(-min(len(mask), 4), 0):
         dim, size = mask[axis], scores[axis]
         if axis == -1 and call.node.version >= 24:  # a short mask is padded
-            if call.is_size(dim - size - 1):
+            if call.at_most(size + 1, dim):
                 call.refuse((3, axis), f"but there are only {size} keys")
             call.require(dim, "<=", size)
-        elif call.is_size(dim - 2):
+        elif call.at_most(2, dim):
             call.need((3, axis), size, "the scores have")
         elif dim != 1:
             call.require(dim, "broadcast", size)
@@ -83,7 +83,7 @@ def _check_positions(call: Call, positions: int, cache: int) -> None:
         call.same((0, -2), (positions, 1))
     if _has_rank(call, cache, 2):
         steps, rows = call.shape()[-2], call.shape(cache)[0]
-        if call.is_size(steps - rows - 1):
+        if call.at_most(rows + 1, steps):
             call.refuse((0, -2), f"but {call.describe(cache)} holds only {rows} positions")
         call.require(steps, "<=", rows)
 

@@ -37,7 +37,7 @@ def _element(call: Call, index: Any) -> Any:
         return x.value[index] if _needed_length(index) <= len(x.value) else None
     if not isinstance(x.pattern, Ramp) or not isinstance(index, Dim):
         return None
-    if call.is_size(-index - 1):
+    if call.at_most(index, -1):
         index += call.shape()[0]
     return x.pattern.start + x.pattern.step * index if call.is_size(index) else None
 

@@ -6,6 +6,7 @@ from onnxfix.graph.dtypes import FLOAT
 from onnxfix.shapes.algebra import floordiv
 from onnxfix.shapes.call import Call, UnprovenError, replaced
 from onnxfix.shapes.facts import Fact
+from onnxfix.shapes.ops.arithmetic import as_dim
 from onnxfix.shapes.rules import infers
 
 
@@ -53,8 +54,8 @@ def recurrent(call: Call) -> list[Fact]:
 @infers("STFT")
 def stft(call: Call) -> Fact:
     batch, samples = call.shape(least=2)[:2]
-    step = call.input(1).first
-    length = call.input(3).first if call.given(3) else call.input(2).dim(0)
+    step = as_dim(call.input(1).first)
+    length = as_dim(call.input(3).first) if call.given(3) else call.input(2).dim(0)
     if length is None:
         return Fact((batch, call.fresh(), call.fresh(3), 2))
     frames = floordiv(samples - length, step) + 1 if step and call.is_size(step) else call.fresh(1)

@@ -48,7 +48,7 @@ def _may_be_zero(call: Call, dim: Dim | None) -> bool:
     """As n // 2 is at 1. A size that is 0 only where a tensor is empty is taken as it stands."""
     if not isinstance(dim, Expr) or call.x.shape is None or dim in call.walker.measured:
         return False
-    if call.is_size(dim - 1) or exact_quotient(product(call.x.shape), dim) is not None:
+    if call.at_most(1, dim) or exact_quotient(product(call.x.shape), dim) is not None:
         return False
     nonempty = {atom.text: symbol(atom.text) + 1 for atom in atoms(dim) if not atom.args}
     return lowest(substitute(dim, nonempty)) <= 0
@@ -100,7 +100,7 @@ def flatten(call: Call) -> Fact:
 def squeeze(call: Call) -> Fact:
     shape = call.shape()
     if not call.given(1, "axes"):
-        if any(isinstance(dim, Expr) and not call.is_size(dim - 2) for dim in shape):
+        if any(isinstance(dim, Expr) and not call.at_most(2, dim) for dim in shape):
             raise UnprovenError
         return call.x.reshaped(dim for dim in shape if dim != 1)
     axes = {call.axis(axis, len(shape)) for axis in call.dims(1, "axes")}

@@ -60,9 +60,9 @@ def _positions(call: Call, length: Dim, index: Dim) -> list[tuple[Dim, Dim]]:
         return [(1, length if index > 0 else -1)]
     if call.is_size(index):
         return [(1, index)]
-    if call.is_size(-index - 1):
+    if call.at_most(index, -1):
         return [(1, length + index)]
-    if call.is_size(-index):  # x[-n:] is all of x where n is 0
+    if call.at_most(index, 0):  # x[-n:] is all of x where n is 0
         is_negative = minimum(-index, 1)
         return [(1 - is_negative, 0), (is_negative, length + index)]
     is_negative = is_positive(-index)
@@ -73,7 +73,7 @@ def _span(call: Call, length: Dim, first: Dim, last: Dim, step: int) -> Dim:
     if step < 0:
         # Backwards, the start is clamped to [0, length - 1] and the end to [-1, length - 1].
         first, last = call.maximum(last, -1) + 1, call.maximum(first, 0) + 1
-    if call.is_size(last - length) and not call.is_size(first):
+    if call.at_most(length, last) and not call.is_size(first):
         return call.maximum(call.minimum(length - first, length), 0)
     first = call.maximum(first, 0)
     return call.maximum(call.minimum(last - first, length - first), 0)
