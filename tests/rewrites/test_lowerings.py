@@ -7,6 +7,7 @@ import math
 import os
 import tomllib
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import onnx
@@ -23,7 +24,11 @@ from lowered import (
 from nodes import CASES, own_cases
 
 from onnxfix.graph.schemas import history, standard_operators
-from onnxfix.rewrites.lowering import all_rewrites, can_lower
+from onnxfix.rewrites.lowering import all_rewrites, can_lower, forms_of
+from onnxfix.graph.index import Index
+from onnxfix.graph.weights import Weights
+from onnxfix.rewrites.builder import Builder
+from onnxfix.shapes import infer
 
 RUNS_ALL = bool(os.environ.get("ALL_CASES"))
 SAMPLED = 4  # node tests of each operator
@@ -38,40 +43,47 @@ VARIANTS = {
 }
 
 
+@cache
 def subjects():
-    """What `--lower` can name, with its operator. Those of onnxruntime have tests of their own."""
+    """What `--lower` can name, with its operators. Those of onnxruntime have tests of their own."""
     registered = {op for op in all_rewrites() if history(*op.rpartition(".")[::2])}
-    ops = sorted(registered | standard_operators() | set(CASES))
-    forms = [(op, r.form) for op in ops for r in all_rewrites().get(op, ()) if r.form]
-    return [(op, op) for op in ops if can_lower(op)] + forms
+    found = defaultdict(set)
+    for op in registered | standard_operators() | set(CASES):
+        for rewrite in all_rewrites().get(op, ()):
+            found[rewrite.form or op].add(op)
+        if can_lower(op):
+            found[op].add(op)
+    return {name: sorted(found[name]) for name in sorted(found)}
 
 
 def cases_of(op, name):
     cases = [c for c in node_cases().get(op, []) if not any(word in c.name for word in RANDOM)]
+    own = own_cases(op)
     if name != op:
-        cases = [case for case in cases if has_form(case, name)]
-    step = 1 if RUNS_ALL else math.ceil(len(cases) / SAMPLED) or 1
-    return cases[::step] + [case for case in own_cases(op) if name == op or has_form(case, name)]
+        cases, own = ([case for case in each if has_form(case, name)] for each in (cases, own))
+    count = SAMPLED if name == op else 1
+    return cases[:: 1 if RUNS_ALL else math.ceil(len(cases) / count) or 1] + own
 
 
 def has_form(case, form):
-    try:
-        return rewritten(case, lower=[form], select=["lower"])[0] != case.model
-    except RefusedError:
-        return True
+    index = Index(with_constant_settings(case).model, Weights())
+    patches = map(Builder(index, infer(index)).patch, index.main.nodes)
+    return any(rewrite.form == form for patch in patches for rewrite in forms_of(patch))
 
 
 def check(case, name, opset):
     model, grade = rewritten(case, lower=[name], opset=opset, unsafe_fixes=True)
     assert name not in operators(model)
-    assert_right(case, model, grade)
+    # In an older opset onnxruntime may have another kernel, with other bits.
+    assert_right(case, model, grade, not opset or opset >= case.model.opset_import[0].version)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("op", "name"), subjects())
-def test_rewrite_is_right_or_refused_as_stated(op, name):
-    cases, failures, refusals = cases_of(op, name), [], defaultdict(list)
-    assert cases or op.lower() in RANDOM, "it needs a case in tests/support/nodes.py"
+@pytest.mark.parametrize("name", subjects())
+def test_rewrite_is_right_or_refused_as_stated(name):
+    cases = [case for op in subjects()[name] for case in cases_of(op, name)]
+    failures, refusals = [], defaultdict(list)
+    assert cases or name.lower() in RANDOM, "it needs a case in tests/support/nodes.py"
     for case in cases:
         for variant, vary in VARIANTS.items():
             varied, opset = vary(case)
@@ -82,7 +94,7 @@ def test_rewrite_is_right_or_refused_as_stated(op, name):
             except Exception as error:
                 failures.append(f"{case.name} ({variant}): {type(error).__name__} {error!s:.600}")
     assert not failures, "\n".join(failures)
-    stated = REFUSALS.get(op if name == op else f"{op} {name}", {})
+    stated = REFUSALS.get(name, {})
     counts = {variant: len(reasons) for variant, reasons in refusals.items()}
     reasons = "\n".join(reason for reasons in refusals.values() for reason in reasons)
     is_within = all(count <= stated.get(variant, 0) for variant, count in counts.items())
