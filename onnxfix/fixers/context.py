@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -101,6 +101,17 @@ class Context:
         """Why onnx's full checker refuses the model."""
         return find_refusal(self.index.weights.weightless(self.model))
 
+    def likeness(self, node: Node) -> Hashable:
+        """Equal for nodes that differ only in names. Layers repeat, so most have their like."""
+        facts, scope = self.facts, node.scope
+        return (
+            node.op,
+            node.version,
+            *[facts.get(scope, name) if name else None for name in node.inputs],
+            *map(bool, node.outputs),
+            *[attribute.SerializeToString() for attribute in node.attributes.values()],
+        )
+
     def remaining_errors(self) -> list[Finding]:
         return [f for f in self.findings if f.severity == "error" and not f.fixed]
 
@@ -129,8 +140,13 @@ class Context:
         troubled = {conflict.node for conflict in self.facts.conflicts}
         if not troubled.union(self.facts.mixed_types).isdisjoint(nodes):
             return False
-        return all(
-            self.builder.infer(patch, [True] * len(patch.outputs))
-            == [value and value.fact for value in patch.outputs]
-            for patch in map(self.builder.patch, nodes)
-        )
+        inferred = {}
+        for node in nodes:
+            if (key := self.likeness(node)) not in inferred:
+                inputs = [self.facts.get(node.scope, name) for name in node.inputs]
+                inferred[key] = (
+                    None if node.bodies else self.builder.walker.outputs_of(node, inputs)
+                )
+            if inferred[key] != [self.facts.get(node.scope, name) for name in node.outputs]:
+                return False
+        return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -48,7 +49,10 @@ def plain_domain(domain: str) -> str:
 
 
 class Node:
-    __slots__ = ("attributes", "bodies", "domain", "inputs", "op", "outputs", "proto", "scope")
+    __slots__ = (
+        "attributes", "bodies", "domain", "inputs", "op", "outputs", "proto", "schema", "scope",
+        "version",
+    )  # fmt: skip
 
     def __init__(self, proto: NodeProto, scope: Scope) -> None:
         self.proto, self.scope = proto, scope
@@ -56,22 +60,16 @@ class Node:
         self.refresh()
 
     def refresh(self) -> None:
-        proto = self.proto
+        proto, op_type = self.proto, sys.intern(self.proto.op_type)
         self.domain: str = proto.domain and plain_domain(proto.domain)
         # With its domain, so that no table takes a custom "Split" for ONNX's.
-        self.op: str = f"{self.domain}.{proto.op_type}" if self.domain else proto.op_type
+        self.op: str = f"{self.domain}.{op_type}" if self.domain else op_type
+        self.version: int = self.scope.opsets.get(self.domain, 0)
+        self.schema: Schema | None = find_schema(self.domain, op_type, self.version)
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         listed = proto.attribute[:]
         self.attributes: Attributes = {a.name: a for a in listed} if listed else _NO_ATTRIBUTES
-
-    @property
-    def version(self) -> int:
-        return self.scope.opsets.get(self.domain, 0)
-
-    @property
-    def schema(self) -> Schema | None:
-        return find_schema(self.domain, self.proto.op_type, self.version)
 
     def get(self, name: str, default: Any = None) -> Any:
         return attribute_value(self.attributes.get(name), default)
@@ -225,30 +223,23 @@ class Index:
         self.functions = {(f.domain, f.name, f.overload): Scope(f, self) for f in model.functions}
         self.trained = {b.key for info in model.training_info for b in info.update_binding}
         self.by_op: dict[str, list[Node]] = defaultdict(list)
-        for scope in self.scopes:
-            for node in scope.nodes:
-                self.by_op[node.op].append(node)
+        self._nodes = [node for scope in self.scopes for node in scope.nodes]
+        for node in self._nodes:
+            self.by_op[node.op].append(node)
 
     def nodes(self, *ops: str) -> list[Node]:
         """The nodes of these operators, or all, in their order."""
-        found = self.by_op.keys() & ops if ops else self.by_op.keys()
+        if not ops:
+            return list(self._nodes)
+        found = self.by_op.keys() & ops
         if len(found) <= 1:
             return [node for op in found for node in self.by_op[op]]
-        return [node for scope in self.scopes for node in scope.nodes if node.op in found]
+        return [node for node in self._nodes if node.op in found]
 
     @cached_property
     def without_schema(self) -> list[Node]:
         """The nodes whose operator their opset does not have."""
-        imports = {item for root in self.roots for item in root.opsets.items()}
-        doubtful = [
-            op
-            for op, node in ((op, nodes[0]) for op, nodes in self.by_op.items())
-            if not node.schema
-            or not all(
-                find_schema(d, node.proto.op_type, v) for d, v in imports if d == node.domain
-            )
-        ]
-        return [node for op in doubtful for node in self.by_op[op] if not node.schema]
+        return [node for node in self.nodes() if node.schema is None]
 
     @property
     def roots(self) -> list[Scope]:
@@ -266,8 +257,7 @@ class Index:
         for scope in self.scopes:
             names = [name for node in scope.nodes for name in node.inputs] + scope.outputs
             names += self.named_elsewhere(scope)
-            for name, count in Counter(names).items():
-                counts[scope.home(name), name] += count
+            counts.update([(scope if n in scope.defined else scope.home(n), n) for n in names])
         return counts
 
     def named_elsewhere(self, scope: Scope) -> list[str]:

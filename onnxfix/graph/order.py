@@ -66,34 +66,36 @@ def sorted_nodes(scope: Scope) -> list[Node]:
     if scope.is_sorted:
         return scope.nodes
     position = {node: at for at, node in enumerate(scope.nodes)}
-
-    def needs(node: Node) -> list[Node]:
-        found = []
-        for name in node.reads():
-            producer = scope.producers.get(name)
-            if producer is None or name in scope.ambiguous:
-                continue
-            # Ahead of its own definition, a name that shadows another means the outer one.
-            if position[producer] < position[node] or not (
-                scope.parent and scope.parent.home(name)
-            ):
-                found.append(producer)
-        return sorted(found, key=position.__getitem__, reverse=True)
-
     done: dict[Node, None] = {}
     for start in scope.nodes:
-        path = {} if start in done else {start: needs(start)}
+        path = {} if start in done else {start: _needs(start, position)}
         while path:
-            node, pending = next(reversed(path.items()))
+            pending = next(reversed(path.values()))
             if not pending:
                 done[path.popitem()[0]] = None
             elif (needed := pending.pop()) in path:
-                cycle = list(path)[list(path).index(needed) :]
-                labels = ", ".join(member.label for member in cycle[:6])
-                labels += ", ..." if len(cycle) > 6 else ""
-                raise ModelError(
-                    f"the graph has a cycle through {labels}{node.scope.where}; no order can run it"
-                )
+                _refuse_cycle(list(path)[list(path).index(needed) :])
             elif needed not in done:
-                path[needed] = needs(needed)
+                path[needed] = _needs(needed, position)
     return list(done)
+
+
+def _needs(node: Node, position: dict[Node, int]) -> list[Node]:
+    """The nodes of its scope that it reads from, the earliest last."""
+    scope, found = node.scope, []
+    for name in node.reads():
+        producer = scope.producers.get(name)
+        if producer is None or name in scope.ambiguous:
+            continue
+        # Ahead of its own definition, a name that shadows another means the outer one.
+        is_outer = scope.parent is not None and scope.parent.home(name) is not None
+        if position[producer] < position[node] or not is_outer:
+            found.append(producer)
+    return sorted(found, key=position.__getitem__, reverse=True)
+
+
+def _refuse_cycle(cycle: list[Node]) -> None:
+    labels = ", ".join(node.label for node in cycle[:6]) + (", ..." if len(cycle) > 6 else "")
+    raise ModelError(
+        f"the graph has a cycle through {labels}{cycle[0].scope.where}; no order can run it"
+    )

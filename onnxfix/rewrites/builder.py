@@ -52,6 +52,7 @@ class Builder:
         self.unknown = Value(self, UNKNOWN)
         self.attempts: list[Attempt] = []  # the rewrites under way, outermost first
         self.memo: dict[Any, Any] = {}  # what the rewrites of one round share
+        self._literals: dict[tuple[Scope, str, int], Value] = {}
         self._by_scope: dict[Scope, Builder] = {}
         # Its own findings on nodes that may never be written stay out of the model's facts.
         self.walker = Walker(index)
@@ -101,7 +102,12 @@ class Builder:
         return Value(self, fact, tensor=tensor, hint=hint, is_constant=True)
 
     def const(self, data: Any, dtype: int = 0) -> Value:
-        return self.stored(as_tensor(data, dtype))
+        if not (isinstance(data, int | float) or (type(data) is list and _are_numbers(data))):
+            return self.stored(as_tensor(data, dtype))
+        key = self.scope, repr(data), dtype  # by its text, since 0.0 == -0.0 == False
+        if key not in self._literals:
+            self._literals[key] = self.stored(as_tensor(data, dtype))
+        return self._literals[key]
 
     def like(self, data: Any, other: Value) -> Value:
         """A constant of the other's type."""
@@ -232,6 +238,10 @@ class Builder:
     def loosen(self, grade: Grade) -> None:
         """This case of it is not as exact as it is in general."""
         self.attempts[-1].loosen(grade)
+
+
+def _are_numbers(items: list[Any]) -> bool:
+    return all(isinstance(item, int | float) for item in items)
 
 
 def as_proto(patch: Patch, wanted: Sequence[bool]) -> NodeProto:

@@ -116,37 +116,39 @@ def split_form(patch: Patch) -> list[str]:
 
 
 def _with_sizes(split: Split) -> list[str]:
-    sizes, patch, steps = split.sizes, split.patch, []
-    both = "num_outputs" in patch.attributes
+    sizes, patch = split.sizes, split.patch
+    is_counted = "num_outputs" in patch.attributes
     if sizes is None:
-        if both:
+        if is_counted:
             raise MisfitError("it has both num_outputs and sizes, which may disagree")
         return []
     if patch.get("split", sizes) != sizes:
         raise MisfitError(f"the attribute has the sizes {patch.get('split')} and the input {sizes}")
     if len(sizes) != split.count:
         raise MisfitError(f"it has {split.count} outputs, but the sizes {sizes}")
-    if [size for size in sizes if size < 0] == [-1]:
-        if split.length is None and not both:
-            split.compute_sizes(sizes)
-            return [f"compute the -1 of {sizes} from {split.where}"]
-        if split.length is not None and (rest := split.length - sum(sizes) - 1) >= 0:
-            sizes = [rest if size == -1 else size for size in sizes]
-            split.set_sizes(sizes)
-            steps.append(f"fill in the -1, which gives the sizes {sizes}")
+    is_open = [size for size in sizes if size < 0] == [-1]
+    if is_open and split.length is None and not is_counted:
+        split.compute_sizes(sizes)
+        return [f"compute the -1 of {sizes} from {split.where}"]
+    steps = []
+    if is_open and split.length is not None and (rest := split.length - sum(sizes) - 1) >= 0:
+        sizes = [rest if size == -1 else size for size in sizes]
+        split.set_sizes(sizes)
+        steps.append(f"fill in the -1, which gives the sizes {sizes}")
     if min(sizes) < 0 or split.length not in (None, sum(sizes)):
         raise MisfitError(
             f"the sizes {sizes} add up to {sum(sizes)} and do not cover {split.where}"
         )
-    if both:
-        if sizes != (implied := split.by_rule(sum(sizes))):
-            raise MisfitError(
-                f"on {split.where}, num_outputs={split.count} means {implied},"
-                f" but the sizes are {sizes}"
-            )
-        patch.attributes.pop("num_outputs", None)
-        steps.append(f"drop num_outputs, which agrees with the sizes {sizes}")
-    return steps
+    return steps + (_drop_count(split, sizes) if is_counted else [])
+
+
+def _drop_count(split: Split, sizes: list[int]) -> list[str]:
+    if sizes != (implied := split.by_rule(sum(sizes))):
+        raise MisfitError(
+            f"on {split.where}, num_outputs={split.count} means {implied}, not {sizes}"
+        )
+    split.patch.attributes.pop("num_outputs", None)
+    return [f"drop num_outputs, which agrees with the sizes {sizes}"]
 
 
 def _without_sizes(split: Split) -> list[str]:

@@ -41,11 +41,14 @@ _CONSTANT_ATTRIBUTE = {
 
 def fits(node: Node, version: int) -> bool:
     """Whether the node has the attributes and inputs that the opset wants."""
+    if version == node.version:
+        return fits_schema(node, node.schema)
     return fits_schema(node, find_schema(node.domain, node.proto.op_type, version))
 
 
 def fits_schema(node: Node, schema: Schema | None) -> bool:
-    kinds = tuple([(name, attribute.type) for name, attribute in node.attributes.items()])
+    attributes = node.attributes
+    kinds = tuple([(name, a.type) for name, a in attributes.items()]) if attributes else ()
     return _fits(schema, kinds, tuple(map(bool, node.inputs)), len(node.outputs))
 
 

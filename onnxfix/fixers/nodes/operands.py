@@ -44,8 +44,10 @@ def index_type(context: Context) -> Faults:
     facts = context.facts
     mixed = set(facts.mixed_types)
     for node in context.index.nodes():
-        schema = node.schema if node.inputs else None
-        if schema is None or not (node in mixed or _index_positions(schema)):
+        schema = node.schema
+        if not (schema and node.inputs and (node in mixed or _index_positions(schema))):
+            continue
+        if node not in mixed and _has_index_types(node, schema, facts):
             continue
         patch, steps = None, []
         for position, wanted in _wanted_types(node, schema, facts, node in mixed).items():
@@ -56,6 +58,11 @@ def index_type(context: Context) -> Faults:
                 steps.append(f"'{node.inputs[position]}' from {old} to {dtype_text(wanted)}")
         if steps:
             yield Fault(node, f"convert {', '.join(steps)}", patch)
+
+
+def _has_index_types(node: Node, schema: Schema, facts: Facts) -> bool:
+    given = (at for at in _index_positions(schema) if node.input(at))
+    return all(facts.input(node, at).dtype in schema.inputs[at].dtypes for at in given)
 
 
 def _wanted_types(node: Node, schema: Schema, facts: Facts, mixed: bool) -> dict[int, int]:

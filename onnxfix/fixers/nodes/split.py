@@ -5,7 +5,6 @@ from itertools import compress
 from onnxfix.findings import Severity
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.patch import MisfitError
-from onnxfix.graph.schemas import is_known_opset
 from onnxfix.rewrites.chunks import Split
 from onnxfix.rewrites.forms import conform
 from onnxfix.rewrites.moves import fits, name_blank_outputs, way_out
@@ -28,8 +27,9 @@ def split_form(context: Context) -> Faults:
     sizes is filled in, and a blank output gets a name. What has no single right answer remains:
     5 in 4 parts, two forms that disagree, or sizes that miss the length of the axis.
     """
+    legal = set()
     for node in context.index.nodes("Split"):
-        if not is_known_opset("", node.version) or node.version < 2:
+        if not node.schema or node.version < 2 or (likeness := context.likeness(node)) in legal:
             continue
         patch = context.builder.patch(node)
         try:
@@ -47,6 +47,8 @@ def split_form(context: Context) -> Faults:
             message = f"for opset {node.version}, {', '.join(steps)}"
             details = Split.of(patch).details()
             yield Fault(node, message, patch, details=details)
+        else:
+            legal.add(likeness)
 
 
 @rule("split-style", "warning")
