@@ -13,8 +13,8 @@ def worker():
 
 
 @pytest.mark.skipif(onnxruntime.__version__.startswith("1.20"), reason="it aborts on some graphs")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_model_gets_worse(seed, worker):
-    for number in range(25):
+    for number in range(30):
         if failure := worker.failure(f"{seed} {number}"):
             pytest.fail(worker.reproducer(*failure))

@@ -38,12 +38,14 @@ def random_case(seed):
     mode, style = rng.choice(MODES), rng.choice(STYLES)
     is_static = mode in ("dynamic batch", "free an axis")
     spelling = SIZES[0] if is_static else rng.choice(SPELLINGS)
+    if mode == "default" and rng.random() < 0.2:
+        spelling = {"M": "N"}  # onnxruntime lets them differ all the same
     model = annotated(model, spelling, style, rng)
     sizes = SIZES[:1] if is_static else SIZES
     if "pin" in mode:
         sizes = [rng.choice(SIZES)]
     options = options_for(mode, model, sizes[0], spelling, rng)
-    is_honest = style == "bare" and -1 not in spelling.values() and "?" not in spelling.values()
+    is_honest = style == "bare" and {-1, "?", "N"}.isdisjoint(spelling.values())
     return Case(model, mode, options, sizes, is_honest)
 
 

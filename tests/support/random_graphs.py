@@ -122,6 +122,14 @@ def sliced(g, x, rank, axis):
     return g.add("Slice", x, g.bound(), g.bound(), [axis], [g.rng.choice([1, 1, 2, 3, -1, -2])])
 
 
+@step()
+def surplus(g, x, rank, axis):
+    """As a decoder cuts the past out of its mask."""
+    end = g.add("Sub", g.length("z", 0), g.length("x", 0))
+    part = g.add("Slice", x, [0], end, [axis])
+    return g.add("Add", x, g.add("Cast", g.length(part, axis), to=FLOAT))
+
+
 @step(2)
 def unary(g, x, rank, axis):
     ops = ["Relu", "Neg", "Identity", "Softmax", "Softsign", "HardSwish", "Gelu", "Dropout"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from onnxfix.fixers.annotations.judge import Judge, Verdict
 from onnxfix.fixers.annotations.repairs import redeclare, without_axes
@@ -27,11 +28,12 @@ def unproven_size(context: Context) -> Faults:
     suspects = [claim for claim in context.claims if claim.unproven_axes() or claim.is_unranked]
     if not suspects:
         return
-    resized, reranked = _below_changed_inputs(context)
+    resized, reshaped, reranked = _below_changed_inputs(context)
     for claim in suspects:
         value, old = place(claim.scope, claim.name), claim.declared
         new = without_axes(old, claim.unproven_axes())
-        if value in reranked and claim.is_unranked:
+        # The checker demands a rank of an output, so that one goes only with an input's.
+        if claim.is_unranked and value in (reshaped if claim.is_model_output else reranked):
             new = old._replace(dims=None)
         if new == old:
             continue
@@ -75,16 +77,21 @@ def _below_stale_numbers(context: Context) -> set[Vertex]:
     return context.derived(Flow).downstream(stale) if stale else set()
 
 
-def _below_changed_inputs(context: Context) -> tuple[set[Vertex], set[Vertex]]:
-    """The values below an input that lost a number or its rank, and those whose rank may change."""
+class _Below(NamedTuple):
+    resized: set[Vertex]  # what follows an input that lost a number or its rank
+    reshaped: set[Vertex]  # its rank
+    reranked: set[Vertex]  # that, and what follows a node whose rank goes by the sizes
+
+
+def _below_changed_inputs(context: Context) -> _Below:
     changed = dict(_changed_inputs(context))
     if not changed:
-        return set(), set()
+        return _Below(set(), set(), set())
     flow = context.derived(Flow)
     resized = flow.downstream(changed)
-    reranked: list[Vertex] = [value for value, keeps_rank in changed.items() if not keeps_rank]
-    reranked += [node for node in resized if isinstance(node, Node) and _rank_follows_sizes(node)]
-    return resized, flow.downstream(reranked)
+    reshaped = flow.downstream(value for value, keeps_rank in changed.items() if not keeps_rank)
+    turns = [node for node in resized if isinstance(node, Node) and _rank_follows_sizes(node)]
+    return _Below(resized, reshaped, reshaped | flow.downstream(turns))
 
 
 def _changed_inputs(context: Context) -> Iterator[tuple[Place, bool]]:
