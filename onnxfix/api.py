@@ -84,7 +84,8 @@ def fix_many(
     """
     options = Options.from_keywords(keywords, share_data)
     from onnxfix.fixers.loop import chosen_rules
-    from onnxfix.run.many import plan, run_on, run_task
+    from onnxfix.run.many import plan, run_task
+    from onnxfix.run.workers import run_on
 
     chosen_rules(options)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths

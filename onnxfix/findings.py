@@ -83,7 +83,7 @@ def _dim_text(dim: object) -> str:
         return "?" if dim is None else str(dim)
     if dim.lstrip("-").isdigit() or not any(map(str.isalnum, dim)):
         return f"'{dim}'"  # a name that would read as a number or as unset
-    return dim if len(dim) <= 48 else f"{dim[:30]}...{dim[-15:]}"
+    return dim if len(dim) <= 120 else f"{dim[:117]}..."
 
 
 def names_text(names: Iterable[object], most: int = 8) -> str:

@@ -25,6 +25,8 @@ def output_path(given: StrPath, is_folder: bool = False) -> Path:
     text = os.fspath(given)
     if not text:
         raise UsageError("the output path is empty")
+    if text == "-":
+        raise UsageError("a model cannot go to the standard output; name a file")
     if text.endswith(("/", os.sep)) and not is_folder:
         raise UsageError(f"the output {text} is a folder; name a file, or use --out-dir")
     return Path(text)

@@ -51,7 +51,10 @@ def _map_text(message: Any, change: Callable[[Any], str | bytes]) -> None:
         if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
             continue
         value = getattr(message, field.name)
-        items = value[:] if hasattr(value, "extend") else [value] * message.HasField(field.name)
+        if hasattr(value, "extend"):
+            items = value[:]
+        else:
+            items = [value] if message.HasField(field.name) else []
         if field.type == field.TYPE_MESSAGE:
             for item in items:
                 _map_text(item, change)

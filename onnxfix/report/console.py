@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from onnxfix.findings import Result
@@ -51,16 +52,23 @@ class Console:
     def error(self, message: str) -> None:
         say([self.text.error(message)], to_stderr=True)
 
-    def report(self, result: Result[None], in_batch: bool) -> None:
+    def refuse(self, message: str, path: str | None = None) -> None:
+        """Bad usage, which programs get in their own format."""
+        if self.style == "text":
+            self.error(message)
+        else:
+            self.report(Result(None, input=Path(path) if path else None, error=message))
+
+    def report(self, result: Result[None], brief: bool = False) -> None:
         self.statuses[result.status] += 1
         if self.style == "json":
             say([json_line(result, self.verifying)])
         elif self.style == "github":
-            say(github_lines(result))
+            say(github_lines(result, self.text.quiet, self.text.verbose))
         elif result.error is not None:
             self.error(f"{result.input}: {result.error}")
         else:
-            say(self.text.model(result, brief=in_batch))
+            say(self.text.model(result, brief))
 
     def summarize(self) -> None:
         if self.style == "text" and not self.text.quiet:

@@ -1,11 +1,13 @@
 """Reports for programs. docs/command.md documents both."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 
-from onnxfix.findings import Finding, Result
-from onnxfix.report.text import printable
+from onnxfix.findings import Finding, Result, Verification
+from onnxfix.report.text import grade_text, printable
 
-_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+Annotation = tuple[str, str, str]  # level, title, text
 
 
 def json_line(result: Result[None], verifying: bool) -> str:
@@ -17,7 +19,8 @@ def json_line(result: Result[None], verifying: bool) -> str:
         "error": result.error,
     }
     if verifying:
-        record["verification"] = result.verification and vars(result.verification)
+        outcome = result.verification
+        record["verification"] = outcome and {"status": outcome.status, "message": outcome.message}
     return json.dumps(record, default=str)
 
 
@@ -28,23 +31,43 @@ def _record(finding: Finding) -> dict[str, object]:
     return record
 
 
-def github_lines(result: Result[None]) -> list[str]:
-    """Workflow commands. What was repaired is a notice, whatever it was before."""
-    notes = [
-        (
-            "notice" if f.fixed else _LEVELS[f.severity],
-            f.rule,
-            f"{'fixed: ' * f.fixed}{f.location}: {f.message}",
-        )
-        for f in result.findings
-    ]
+def github_lines(result: Result[None], quiet: bool, verbose: bool) -> list[str]:
+    """Workflow commands."""
+    annotations = list(_of_findings(result.findings, verbose))
     if result.error:
-        notes.append(("error", "onnxfix", result.error))
-    if outcome := result.verification:
-        level = {"passed": "notice", "inconclusive": "warning", "failed": "error"}[outcome.status]
-        notes.append((level, "verification", f"{outcome.status}: {outcome.message}"))
-    file = _escape(str(result.input)).replace(":", "%3A").replace(",", "%2C")
-    return [f"::{level} file={file},title={title}::{_escape(text)}" for level, title, text in notes]
+        annotations.append(("error", "onnxfix", result.error))
+    if result.verification:
+        annotations.append(_of_verification(result.verification))
+    file = _escape(str(result.input or "")).replace(":", "%3A").replace(",", "%2C")
+    return [
+        f"::{level} file={file},title={title}::{_escape(text)}"
+        for level, title, text in annotations
+        if not (quiet and level == "notice")
+    ]
+
+
+def _of_findings(findings: list[Finding], verbose: bool) -> Iterator[Annotation]:
+    """Notes, and what was repaired, are notices: one for each rule."""
+    notices = defaultdict(list)
+    for finding in findings:
+        text = f"{finding.location}: {finding.message}{grade_text(finding)}"
+        if finding.fixed:
+            notices[finding.rule].append(f"fixed: {text}")
+        elif finding.severity == "note":
+            notices[finding.rule].append(text)
+        else:
+            yield finding.severity, finding.rule, text
+    for rule, texts in notices.items():
+        if verbose or len(texts) == 1:
+            yield from (("notice", rule, text) for text in texts)
+        else:
+            yield "notice", rule, f"{texts[0]} (and {len(texts) - 1} more)"
+
+
+def _of_verification(outcome: Verification) -> Annotation:
+    level = {"passed": "notice", "inconclusive": "warning", "failed": "error"}[outcome.status]
+    text = f"{outcome.status}: {outcome.message}"
+    return "error" if outcome.faulty else level, "verification", text
 
 
 def _escape(text: str) -> str:

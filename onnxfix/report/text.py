@@ -22,6 +22,10 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def grade_text(finding: Finding) -> str:
+    return "" if finding.grade == "exact" else f" [{finding.grade}]"
+
+
 @dataclass
 class TextReport:
     color: bool = False
@@ -35,20 +39,17 @@ class TextReport:
         return f"{self.paint('error', 'error')}: {printable(message)}"
 
     def model(self, result: Result[None], brief: bool = False) -> list[str]:
-        """With `brief`, as in a batch, only what remains is listed."""
+        """With `brief`, as for one model of many, only the faults that remain are listed."""
         if self.quiet and result.ok:
             return []
         paths = " -> ".join(dict.fromkeys(printable(p) for p in (result.input, result.output) if p))
-        lines = [f"{self.paint(paths, 'bold')}: {self._verdict(result)}"]
+        findings = [f for f in result.findings if not (self.quiet and f.severity == "note")]
+        lines = [f"{self.paint(paths, 'bold')}: {self._verdict(result, findings)}"]
         brief = (brief or self.quiet) and not self.verbose
-        groups: dict[tuple[bool, int, str], list[Finding]] = defaultdict(list)
-        for finding in result.findings:
-            if not (brief and (finding.fixed or finding.severity == "note")):
-                groups[not finding.fixed, _SEVERITIES.index(finding.severity), finding.rule].append(
-                    finding
-                )
-        for key in sorted(groups, key=lambda key: key[:2]):
-            lines += self._group(groups[key])
+        if brief:
+            findings = [f for f in findings if not f.fixed and f.severity != "note"]
+        for group in _grouped(findings):
+            lines += self._group(group)
         if result.interface and not brief:
             lines += self._interface(result.interface)
         if outcome := result.verification:
@@ -56,59 +57,66 @@ class TextReport:
             lines.append(f"  verification {status}: {printable(outcome.message)}")
         return lines
 
-    def _verdict(self, result: Result[None]) -> str:
+    def _verdict(self, result: Result[None], findings: list[Finding]) -> str:
         if result.status == "failed":
             return self.paint("nothing written", "error")
-        fixed = sum(finding.fixed for finding in result.findings)
-        left = Counter[str](finding.severity for finding in result.findings if not finding.fixed)
-        counts = ", ".join(self.paint(count_text(left[s], s), s) for s in _SEVERITIES if left[s])
-        if result.checked and counts:
-            fixable = sum(finding.details["fixable"] for finding in result.findings)
-            share = "all" if fixable == left.total() else fixable or "none"
-            return f"{counts}; onnxfix can fix {share}"
-        done = self.paint(f"{fixed} fixed" if fixed else "nothing to fix", "fixed")
-        if not counts:
-            return done
-        return f"{done}; {counts} left" if fixed else f"{counts} left"
+        left = self._counts([finding for finding in findings if not finding.fixed])
+        if result.checked and left:
+            fixable = sum(finding.details["fixable"] for finding in findings)
+            share = "all" if fixable == len(findings) else fixable or "none"
+            return f"{left}; onnxfix can fix {share}"
+        parts = []
+        if fixed := self._counts([finding for finding in findings if finding.fixed]):
+            grades = {finding.grade for finding in result.findings if finding.fixed} - {"exact"}
+            inexact = f" [{', '.join(sorted(grades))}]" if grades else ""
+            parts.append(f"{self.paint('fixed', 'fixed')} {fixed}{inexact}")
+        if left:
+            parts.append(f"{left} left")
+        return "; ".join(parts) or self.paint("nothing to fix", "fixed")
+
+    def _counts(self, findings: list[Finding]) -> str:
+        counts = Counter[str](finding.severity for finding in findings)
+        return ", ".join(self.paint(count_text(counts[s], s), s) for s in _SEVERITIES if counts[s])
 
     def _group(self, findings: Sequence[Finding]) -> list[str]:
         first = findings[0]
         label = self.paint(first.severity, first.severity)
-        label = f"{self.paint('fixed', 'fixed')} {label}" if first.fixed else label
-        most = (
-            len(findings)
-            if self.verbose
-            else _SHOWN_FIXED
-            if first.fixed or first.severity == "note"
-            else _SHOWN_OPEN
-        )
-        shown = findings if len(findings) <= most + 1 else findings[:most]
-        lines = [f"  {label} {self.paint(first.rule, 'bold')} ({len(findings)})"]
-        lines += [
-            f"    {printable(f.location)}: {printable(f.message)}"
-            + ("" if f.grade == "exact" else f" [{f.grade}]")
-            for f in shown
-        ]
-        return lines + [f"    and {len(findings) - most} more (-v lists them)"] * (
-            shown is not findings
-        )
+        if first.fixed:
+            label = f"{self.paint('fixed', 'fixed')} {label}"
+        title = f"  {label} {self.paint(first.rule, 'bold')} ({len(findings)}){grade_text(first)}"
+        if first.severity == "note" and not self.verbose:
+            lead_in = ", such as" if len(findings) > 1 else ":"
+            return [f"{title}{lead_in} {_line(first)}"]
+        most = _SHOWN_FIXED if first.fixed else _SHOWN_OPEN
+        return [title, *self._listed(list(map(_line, findings)), most)]
 
     def _interface(self, changes: list[tuple[str, str, str]]) -> list[str]:
-        shown = [
-            tuple(map(printable, row))
-            for row in changes[: None if self.verbose else _SHOWN_CHANGES]
-        ]
-        widths = [max(len(row[column]) for row in shown) for column in (0, 1)]
-        lines = [f"    {what:{widths[0]}}  {old:{widths[1]}} -> {new}" for what, old, new in shown]
-        hidden = len(changes) - len(shown)
-        return [
-            f"  {self.paint('inputs and outputs', 'bold')}",
-            *lines,
-            *[f"    and {hidden} more"] * bool(hidden),
-        ]
+        rows = [tuple(map(printable, row)) for row in changes]
+        aligned = rows if self.verbose else rows[: _SHOWN_CHANGES + 1]
+        widths = [max(len(row[column]) for row in aligned) for column in (0, 1)]
+        lines = [f"{what:{widths[0]}}  {old:{widths[1]}} -> {new}" for what, old, new in rows]
+        title = f"  {self.paint('inputs and outputs', 'bold')}"
+        return [title, *self._listed(lines, _SHOWN_CHANGES)]
+
+    def _listed(self, lines: list[str], most: int) -> list[str]:
+        if not self.verbose and len(lines) > most + 1:
+            lines = [*lines[:most], f"and {len(lines) - most} more (-v lists them)"]
+        return [f"    {line}" for line in lines]
 
     def summary(self, statuses: Counter[str]) -> str:
         parts = [
             f"{statuses[s]} {s}" for s in ("clean", "fixed", "faulty", "failed") if statuses[s]
         ]
         return f"{count_text(statuses.total(), 'model')}: {', '.join(parts)}"
+
+
+def _grouped(findings: list[Finding]) -> list[list[Finding]]:
+    """By rule. What was repaired comes first, so that what remains is read last."""
+    groups = defaultdict(list)
+    for f in findings:
+        groups[not f.fixed, _SEVERITIES.index(f.severity), f.rule, f.grade].append(f)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[:2])]
+
+
+def _line(finding: Finding) -> str:
+    return printable(f"{finding.location}: {finding.message}")

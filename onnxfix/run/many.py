@@ -1,14 +1,9 @@
-"""Many models: which files there are, where each goes, and running them side by side."""
+"""Many models: which files there are, and where each goes."""
 
 from __future__ import annotations
 
 import os
-import signal
-import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +23,7 @@ class Task(NamedTuple):
 
 
 def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = False) -> list[Task]:
-    """Refuses, before anything is written, a batch in which one model would destroy another."""
+    """Refuses, before anything is written, a run in which one model would destroy another."""
     if out_dir and os.path.exists(out_dir) and not os.path.isdir(out_dir):
         raise UsageError(f"--out-dir {out_dir} is a file")
     tasks: dict[tuple[Path, Path | None], Task] = {}
@@ -52,12 +47,11 @@ def plan(paths: Sequence[Path], out_dir: Path | None = None, in_place: bool = Fa
             raise UsageError(
                 f"{task.source} would be written over the input {readers[output].source}"
             )
-    # A link to a model that is repaired in place goes on pointing to it.
-    return [
-        t
-        for (source, _), t in tasks.items()
-        if not (in_place and source != _real(source) in writers)
-    ]
+    if in_place:  # a link to a model that is repaired in place goes on pointing to it
+        links = {source for source, _ in tasks if source != _real(source)}
+        followed = {link for link in links if _real(link) in writers}
+        return [task for (source, _), task in tasks.items() if source not in followed]
+    return list(tasks.values())
 
 
 def _real(path: Path) -> Path:
@@ -99,75 +93,3 @@ def run_task(task: Task, options: Options, progress: Progress | None = None) -> 
         return Result.failure(task.source, str(error))
     except Exception as error:
         return Result.failure(task.source, f"a fault in onnxfix, please report it: {error!r}")
-
-
-def _outcome(future: Future[Result[None]], task: Task) -> Result[None]:
-    try:
-        return future.result()
-    except (Exception, SystemExit) as error:  # each kind of executor has its own
-        return Result.failure(
-            task.source, f"its worker died or could not take the task: {error!r:.200}"
-        )
-
-
-def run_on(executor: Executor, tasks: Iterable[Task], options: Options) -> Iterator[Result[None]]:
-    """Results as they finish."""
-    futures = {executor.submit(run_task, task, options): task for task in tasks}
-    try:
-        for future in as_completed(futures):
-            yield _outcome(future, futures[future])
-    finally:
-        for future in futures:
-            future.cancel()
-
-
-def run_in_processes(tasks: Sequence[Task], options: Options, jobs: int) -> Iterator[Result[None]]:
-    """Results in the order of the tasks.
-
-    A dead worker breaks its whole pool, so each worker has a pool of its own.
-    """
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-
-    waiting, done, reported = deque(enumerate(tasks)), dict[int, Result[None]](), 0
-    running: dict[Future[Result[None]], tuple[int, Executor]] = {}
-    with ExitStack() as pools:
-
-        def start(pool: Executor | None) -> None:
-            pool = pool or pools.enter_context(ProcessPoolExecutor(1, initializer=_start_worker))
-            number, task = waiting[0]
-            try:
-                running[pool.submit(_run_interruptibly, task, options)] = number, pool
-                waiting.popleft()
-            except BrokenProcessPool:
-                start(None)
-
-        for _ in tasks[:jobs]:
-            start(None)
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                number, pool = running.pop(future)
-                done[number] = _outcome(future, tasks[number])
-                if waiting:
-                    start(pool)
-            while reported in done:
-                yield done.pop(reported)
-                reported += 1
-
-
-def _start_worker() -> None:
-    from multiprocessing.process import BaseProcess, parent_process
-
-    def follow(parent: BaseProcess) -> None:
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # an idle worker would print a traceback
-    threading.Thread(target=follow, args=[parent_process()], daemon=True).start()
-
-
-def _run_interruptibly(task: Task, options: Options) -> Result[None]:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return run_task(task, options)
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -12,12 +12,13 @@ from onnx import ModelProto
 from onnxfix import limits
 from onnxfix.errors import ModelError, UsageError
 from onnxfix.findings import Finding, Result, Verification
-from onnxfix.fixers.loop import as_unrepaired, interface, interface_changes, repair
+from onnxfix.fixers.loop import repair
 from onnxfix.fixers.rule import Context
 from onnxfix.graph.checker import find_refusal
 from onnxfix.graph.tensors import all_tensors
 from onnxfix.graph.weights import Weights
 from onnxfix.options import Options
+from onnxfix.run.interface import interface, interface_changes, with_input_named
 from onnxfix.storage.atomic import Progress
 from onnxfix.storage.destination import check_destination
 from onnxfix.storage.read import Stored, read
@@ -140,7 +141,7 @@ def _repair(
 ) -> tuple[Result[Any], Context]:
     model = stubbed.model
     before = interface(model)
-    context = repair(model, stubbed.weights, options)
+    context = repair(model, stubbed.weights, with_input_named(options, model))
     result = Result(None, context.findings, interface=interface_changes(before, model))
     if _has_changed(result) and "onnx-checker" not in options.ignore:
         _refuse_harm(context, original, is_check)
@@ -172,6 +173,8 @@ def _has_changed(result: Result[Any]) -> bool:
 
 
 def _unkept(result: Result[Any]) -> Result[Any]:
-    return replace(
-        result, model=None, findings=as_unrepaired(result.findings), checked=True, interface=[]
-    )
+    """The result of a run whose repairs are not kept."""
+    findings = [
+        replace(f, fixed=False, details=f.details | {"fixable": f.fixed}) for f in result.findings
+    ]
+    return replace(result, model=None, findings=findings, checked=True, interface=[])
