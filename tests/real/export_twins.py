@@ -21,7 +21,13 @@ from torch import nn
 from torch.nn import functional
 
 OUT = Path(__file__).parents[2] / ".cache" / "twins"
-SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+}
+TRACED_WRONGLY = {"encoder", "gpt2", "llama"}  # with dynamic axes, so that dynamo makes their twins
 MODELS = {}
 
 
@@ -119,6 +125,70 @@ def llama():
 
 
 @model
+def gpt2():
+    config = hf.GPT2Config(
+        n_embd=32,
+        n_layer=2,
+        n_head=4,
+        vocab_size=90,
+        n_positions=2048,
+        use_cache=False,
+        initializer_range=0.2,
+    )
+    return first_output(hf.GPT2LMHeadModel(config), "input_ids"), {"x": tokens(12)}, [1]
+
+
+@model
+def t5():
+    config = hf.T5Config(vocab_size=90, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4)
+    return first_output(hf.T5EncoderModel(config), "input_ids"), {"x": tokens(12)}, [1]
+
+
+@model
+def roberta():
+    module = hf.RobertaForSequenceClassification(
+        hf.RobertaConfig(**SMALL, vocab_size=90, initializer_range=0.2)
+    )
+    inputs = {"x": tokens(12), "mask": torch.ones(1, 12, dtype=torch.int64)}
+    return first_output(module, "input_ids", "attention_mask"), inputs, [1]
+
+
+@model
+def conformer():
+    config = hf.Wav2Vec2ConformerConfig(
+        **SMALL, conv_dim=(16, 16), conv_stride=(5, 4), conv_kernel=(10, 4), conv_depthwise_kernel_size=5,
+        num_conv_pos_embeddings=16, num_conv_pos_embedding_groups=4, initializer_range=0.2, max_source_positions=200,
+    )  # fmt: skip
+    return (
+        first_output(hf.Wav2Vec2ConformerModel(config), "input_values"),
+        {"x": torch.randn(1, 400)},
+        [1],
+    )
+
+
+@model
+def convnext():
+    config = hf.ConvNextV2Config(
+        num_stages=2, hidden_sizes=[8, 16], depths=[1, 1], initializer_range=0.2
+    )
+    module = first_output(hf.ConvNextV2ForImageClassification(config), "pixel_values")
+    return module, {"x": torch.randn(1, 3, 32, 32)}, [2, 3]
+
+
+@model
+def mobilevit():
+    config = hf.MobileViTConfig(
+        hidden_sizes=[8, 8, 8],
+        neck_hidden_sizes=[8] * 7,
+        expand_ratio=1,
+        num_attention_heads=2,
+        initializer_range=0.5,
+    )
+    module = first_output(hf.MobileViTForSemanticSegmentation(config), "pixel_values")
+    return module, {"x": torch.randn(1, 3, 128, 128)}, [2, 3]
+
+
+@model
 def unet():
     down, up = nn.Conv2d(3, 8, 3, 2, 1), nn.Conv2d(11, 2, 3, 1, 1)
 
@@ -195,8 +265,13 @@ def export(name):
         "legacy": {"dynamo": False, "opset_version": 17},
         "dynamo": {"dynamo": True, "opset_version": 18, "external_data": False},
     }
-    if axes:
+    if name in TRACED_WRONGLY:
+        shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in inputs)
+        ways["twin"] = ways["dynamo"] | {"dynamic_shapes": (shapes,)}
+    elif axes:
         ways["twin"] = ways["legacy"] | {"dynamic_axes": dynamic}
+    if name in ("gpt2", "llama"):
+        del ways["legacy"]  # the tracer fails on its mask
     for way, options in ways.items():
         path, samples = OUT / f"{name}_{way}.onnx", tuple(inputs.values())
         torch.onnx.export(module.eval(), samples, path, input_names=list(inputs), verbose=False, **options)  # fmt: skip

@@ -1,5 +1,5 @@
-"""Following the batch axis through a graph that was exported for one batch size."""
+"""Freeing axes of a model that was exported for fixed sizes."""
 
-from onnxfix.fixers.axes import dynamic_batch
+from onnxfix.fixers.axes import hard_coded, rules
 
-RULES = (dynamic_batch.dynamic_batch, dynamic_batch.hard_coded_batch)
+RULES = (rules.free_axis, rules.dynamic_batch, hard_coded.hard_coded_batch)

@@ -1,0 +1,55 @@
+"""What a node demands of the new sizes. A demand that only the old size meets is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import copy
+
+from onnxfix.fixers.axes.follow import Change
+from onnxfix.fixers.axes.step import LostError
+from onnxfix.graph.patch import Patch
+from onnxfix.rewrites.builder import Builder
+from onnxfix.shapes import Fact
+from onnxfix.shapes.algebra import substitute
+from onnxfix.shapes.expr import Dim, Expr, symbols
+from onnxfix.shapes.symbols import fresh_symbols, readable
+from onnxfix.shapes.walk import Walker
+
+
+class Demands:
+    def __init__(self, op: Builder, changes: list[Change], pins: Mapping[str, int]) -> None:
+        # A walker of its own, since one that has answered a question does not note its demands again.
+        self.op = copy(op)
+        self.op.walker = Walker(op.index)
+        self.op.walker.facts.origins = op.walker.facts.origins
+        sizes = {new.text: old for *_, old, new in changes if isinstance(new, Expr) and old != new}
+        # Networks that halve their input take multiples of a stride, or one more than that.
+        self.trials = [
+            {text: pins.get(text, old * times + more) for text, old in sizes.items()}
+            for times, more in ((2, 0), (4, -3))
+        ]
+        self.trials = [trial for trial in self.trials if trial != sizes]
+
+    def outputs(self, patch: Patch) -> list[Fact]:
+        found = self.op.walker.facts
+        facts = self.op.infer(patch, list(map(bool, patch.outputs)))
+        if found.conflicts:
+            raise LostError("it cannot take the new size")
+        for a, relation, b in sorted(found.conditions, key=str):
+            if relation != "<=" and not any(_may_hold(a, b, sizes) for sizes in self.trials):
+                a, b = sorted((a, b), key=lambda dim: isinstance(dim, int))
+                raise LostError(
+                    f"it needs {readable(a) or 'a size that changes'} to be {readable(b)}"
+                )
+        found.conditions.clear()
+        return facts
+
+
+def _may_hold(a: Dim, b: Dim, sizes: Mapping[str, Dim]) -> bool:
+    if fresh_symbols(a) or fresh_symbols(b):
+        return isinstance(a, Expr) and isinstance(b, Expr)
+    if sizes.keys().isdisjoint(symbols(a) | symbols(b)):
+        return True
+    shared = dict.fromkeys(symbols(a) & symbols(b), 1)
+    a, b = (substitute(dim, {**shared, **sizes}) for dim in (a, b))
+    return a == b or isinstance(a - b, Expr)

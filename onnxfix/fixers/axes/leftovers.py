@@ -1,0 +1,117 @@
+"""Numbers in a node that may have been worked out from the exported length.
+
+Such a node runs at any length, so no shape gives it away. Where a number has two readings, the
+run is refused.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from onnxfix.fixers.axes.step import Step
+
+Lengths: TypeAlias = Mapping[int, int]  # what the changed axes of the first input were, by axis
+Doubt: TypeAlias = Callable[[Step, Lengths], Iterator[str]]
+_FEW = 2  # elements at the start of an axis, as for a class token
+_SMALL_MAP = 7  # what adaptive pooling is asked for
+
+
+def follows_from(number: object, length: object) -> bool:
+    """Whether it is the length or the last index, or divides by one of them."""
+    if not isinstance(number, int | float) or not isinstance(length, int):
+        return False
+    return any(is_about(number, n) for n in (length, length - 1) if n > 1)
+
+
+def is_about(number: float, size: float) -> bool:
+    """The size or its inverse, as float16 may hold it."""
+    return any(math.isclose(abs(number), each, rel_tol=6e-4) for each in (size, 1 / size))
+
+
+def _is_near_an_end(index: Any, length: int) -> bool:
+    if not isinstance(index, int):
+        return True
+    return index == 0 or (index <= _FEW and 2 * abs(index) < length) or index == -1
+
+
+def _slice(step: Step, lengths: Lengths) -> Iterator[str]:
+    computed = {at for at in (1, 2) if step.node.input(at) and step.patch.fact(at) != step.old[at]}
+    for axis, start, end, _ in step.cuts():
+        if not (length := lengths.get(axis)):
+            continue
+        is_crop = isinstance(start, int) and end == -start
+        for position, bound in ((1, start), (2, end)):
+            is_past = isinstance(bound, int) and not -length <= bound < length
+            if not (position in computed or is_crop or is_past or _is_near_an_end(bound, length)):
+                yield f"it cuts axis {axis} at {bound} of {length}"
+
+
+def _gather(step: Step, lengths: Lengths) -> Iterator[str]:
+    node, indices = step.node, step.value(1)
+    if indices.fact != step.old[1] or step.op.walker.is_data(node.input(1)):
+        return
+    depth = indices.number(-1) if node.op.endswith("ND") else 1
+    first = node.get("batch_dims", 0) if node.op.endswith("ND") else node.get("axis", 0)
+    for coordinate in range(depth):
+        axis = (first + coordinate) % step.rank()
+        if length := lengths.get(axis):
+            picked = (indices.fact.ints or [])[coordinate::depth]
+            if not picked or not all(_is_near_an_end(index, length) for index in picked):
+                yield f"it has constant indices into axis {axis}, which was {length}"
+
+
+def _pool(step: Step, lengths: Lengths) -> Iterator[str]:
+    node, kernel = step.node, step.node.get("kernel_shape")
+    strides = node.get("strides") or [1] * len(kernel)
+    for axis, (window, stride) in enumerate(zip(kernel, strides, strict=True), 2):
+        length = lengths.get(axis, 0)
+        is_coarse = 3 < window == stride and 0 < length <= _SMALL_MAP * window
+        is_whole = 1 < window == length and step.result[axis] == 1
+        if is_whole or (is_coarse and "Average" in node.op):
+            yield f"its window of {window} may have been chosen for a size of {length}"
+
+
+def _pad(step: Step, lengths: Lengths) -> Iterator[str]:
+    if step.node.input(1) and step.patch.fact(1) != step.old[1]:
+        return
+    for axis, (before, after) in step.pads().items():
+        if axis in lengths and before == 0 and after not in (None, 0, 1):
+            yield f"it pads axis {axis} from {lengths[axis]} to {lengths[axis] + after}"
+
+
+def _softmax(step: Step, lengths: Lengths) -> Iterator[str]:
+    if lengths.get(step.rank() - 2) == 1 and step.rank() - 1 in lengths:
+        yield "it was exported for one query, which needs no causal mask"
+
+
+def _attention(step: Step, lengths: Lengths) -> Iterator[str]:
+    if lengths.get(step.rank() - 2) == 1 and not step.node.get("is_causal"):
+        yield "it was exported for one query, which needs no causal mask"
+
+
+def _fixed_result(step: Step, lengths: Lengths) -> Iterator[str]:
+    node = step.node
+    told = {"Col2Im": 1, "MaxUnpool": 2, "CenterCropPad": 1}.get(node.op)
+    is_told = told and node.input(told) and step.patch.fact(told) == step.old[told]
+    if (is_told or node.get("output_shape")) and max(lengths) > 1:
+        yield "the size of its result is a constant"
+
+
+def _unstack(step: Step, lengths: Lengths) -> Iterator[str]:
+    if (axis := step.node.get("axis", 0) % step.rank()) in lengths:
+        yield f"it takes axis {axis} apart, which was {lengths[axis]}"
+
+
+DOUBTS: dict[str, Doubt] = {
+    "Attention": _attention,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Softmax": _softmax,
+    "SplitToSequence": _unstack,
+    **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], _pool),
+    **dict.fromkeys(["CenterCropPad", "Col2Im", "ConvTranspose", "MaxUnpool"], _fixed_result),
+    **dict.fromkeys(["Gather", "GatherElements", "GatherND"], _gather),
+    **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], _gather),
+}

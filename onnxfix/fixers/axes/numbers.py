@@ -1,0 +1,88 @@
+"""Scalars that are the exported length, such as the divisor of a mean."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from onnxfix.fixers.axes.follow import Change
+from onnxfix.fixers.axes.leftovers import follows_from, is_about
+from onnxfix.fixers.axes.signatures import BROADCASTS, ELEMENTWISE, signature_of
+from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.shapes.expr import product
+
+_ARITHMETIC = {*BROADCASTS, "Clip"}
+_SUMS = {
+    *"CumSum Einsum Gemm MatMul ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split()
+}
+_KEEP_SUMS = {*_ARITHMETIC, *ELEMENTWISE, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+# The inputs that count elements, by operator.
+_COUNTS = {
+    "DFT": (1,),
+    "Loop": (0,),
+    "OneHot": (1,),
+    "ReverseSequence": (1,),
+    "TopK": (1,),
+    "com.microsoft.GroupQueryAttention": (5, 6),
+}
+_COMMON = 6  # up to this, a number is in most models for other reasons: 0.5, 2, HardSwish's 6
+
+
+class Numbers:
+    def __init__(self, changes: list[Change]) -> None:
+        self.given = {old for *_, old, new in changes if old != new and isinstance(old, int)}
+        self.summed: dict[str, set[int]] = {}  # how many terms each value is a sum of
+        self.widths: set[object] = set()  # the last axes that do not change
+
+    def check(self, step: Step) -> None:
+        node = step.node
+        summed = {count for name in node.inputs for count in self.summed.get(name, ())}
+        if node.op in _SUMS:
+            self.summed[node.outputs[0]] = set(self._terms(step))
+        elif summed and node.op in _KEEP_SUMS:
+            self.summed[node.outputs[0]] = summed
+        if step.old and step.old[0].dim(-1) == step.patch.fact().dim(-1):
+            self.widths.add(step.old[0].dim(-1))
+        if node.op in _COUNTS:
+            self._refuse(step, _COUNTS[node.op], self.given | self._lengths(step), set())
+        elif node.op in _ARITHMETIC and step.was[0].value is None:
+            # Attention divides by the root of a head's width, which may happen to be the length.
+            lengths = self.given | self._lengths(step)
+            lengths = {n for n in lengths if n > _COMMON and n * n not in self.widths}
+            self._refuse(step, tuple(range(len(step.old))), lengths, summed)
+
+    def _lengths(self, step: Step) -> set[int]:
+        found = set()
+        for at, fact in enumerate(step.old):
+            pairs = zip(fact.shape or (), step.patch.fact(at).shape or (), strict=False)
+            found |= {old for old, new in pairs if old != new and isinstance(old, int)}
+        return found
+
+    def _terms(self, step: Step) -> Iterator[int]:
+        signature = signature_of(step)
+        if signature is None:
+            return
+        for at, labels in signature.inputs.items():
+            axes = zip(labels, step.shape(at), step.value(at).shape, strict=True)
+            summed = [(old, new) for label, old, new in axes if not signature.is_parallel(label)]
+            changed = [old for old, new in summed if old != new]
+            for count in (*changed, product(changed), product([old for old, _ in summed])):
+                if changed and isinstance(count, int) and count > 1:
+                    yield count
+
+    def _refuse(
+        self, step: Step, positions: tuple[int, ...], lengths: set[int], summed: set[int]
+    ) -> None:
+        for at in positions:
+            fact = step.patch.fact(at)
+            if not step.node.input(at) or fact != step.old[at] or len(set(fact.value or ())) > 2:
+                continue
+            for number in set(fact.value or ()):
+                if not isinstance(number, int | float):
+                    continue
+                roots = [n for n in summed if is_about(number, math.sqrt(n))]
+                for length in [*(n for n in lengths | summed if follows_from(number, n)), *roots]:
+                    raise LostError(
+                        f"its constant {step.name(at)} is {number:g}, which may have been worked"
+                        f" out from the old size {length}"
+                    )

@@ -1,0 +1,245 @@
+"""Tensors that were made for the exported length, made again for any length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxfix.fixers.axes.leftovers import follows_from
+from onnxfix.fixers.axes.place import places_in
+from onnxfix.fixers.axes.signatures import Label, Signature, signature_of
+from onnxfix.fixers.axes.sizes import Sizes, with_shape
+from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.graph.dtypes import BOOL, INT64
+from onnxfix.graph.index import Node
+from onnxfix.graph.patch import Value
+from onnxfix.shapes.expr import Dim, product
+from onnxfix.shapes.facts import Shape
+
+Wanted: TypeAlias = Mapping[int, Dim]  # the new sizes, by axis
+_ELEMENTS = 1 << 22  # of a constant that is read
+_DEPTH = 100  # nodes between a tensor and the constants that it is made from
+
+
+def elements(x: Value) -> NDArray[Any] | None:
+    is_small = x.tensor is not None and math.prod(x.tensor.dims) <= _ELEMENTS
+    return x.array() if is_small else None
+
+
+def _with(shape: Shape, wanted: Wanted) -> Shape:
+    return tuple(wanted.get(axis, dim) for axis, dim in enumerate(shape))
+
+
+def _fixed(x: Value, wanted: Wanted) -> LostError:
+    axis = min(wanted)
+    return LostError(f"axis {axis} of {x.label} is fixed at {x.shape[axis]}")
+
+
+class Regrower:
+    def __init__(self, sizes: Sizes, step_of: Callable[[Node], Step]) -> None:
+        self.sizes, self.op, self.step_of = sizes, sizes.op, step_of
+        self._made: dict[tuple[str, frozenset[tuple[int, Dim]]], Value] = {}
+        self._origins: dict[Value, tuple[Value, Wanted]] = {}
+        self._depth = 0
+
+    def tie(self, step: Step, signature: Signature, asked: Mapping[Label, Dim]) -> None:
+        """Give the new size to each axis that is tied to one which has it, or is `asked` to."""
+        while True:  # a mask that grows along one axis grows along the other too
+            axes = [
+                (at, axis, label, step.shape(at)[axis], step.value(at).shape[axis])
+                for at, labels in signature.inputs.items()
+                for axis, label in enumerate(labels)
+                if label is not None
+            ]
+            moving = {label: new for _, _, label, old, new in axes if old != new} | dict(asked)
+            lagging: dict[int, dict[int, Dim]] = {}
+            for at, axis, label, old, new in axes:
+                is_spread = old == 1 and signature.broadcasts
+                if label in moving and old == new and isinstance(old, int) and not is_spread:
+                    lagging.setdefault(at, {})[axis] = moving[label]
+            if not lagging:
+                return
+            at, wanted = lagging.popitem()
+            x = step.value(at)
+            if x.is_constant and "k" in (signature.inputs[at][axis] for axis in wanted):
+                raise _fixed(x, wanted)  # weights
+            step.put(at, self.regrow(x, wanted), f"make {step.name(at)} for the new size")
+
+    def regrow(self, x: Value, wanted: Wanted) -> Value:
+        if x in self._origins:
+            x, earlier = self._origins[x]
+            wanted = {**earlier, **wanted}
+        key = x.name, frozenset(wanted.items())
+        if key not in self._made:
+            if not x.name or self._depth > _DEPTH or x.builder.scope is not self.op.scope:
+                raise _fixed(x, wanted)
+            self._depth += 1
+            try:
+                self._made[key] = self._constant(x, wanted) if x.tensor else self._again(x, wanted)
+            finally:
+                self._depth -= 1
+            self._origins[self._made[key]] = x, wanted
+        return self._made[key]
+
+    # Constants that have one reading.
+
+    def _constant(self, x: Value, wanted: Wanted) -> Value:
+        array = elements(x)
+        if array is None or not array.size or array.dtype.kind not in "biuf":
+            raise _fixed(x, wanted)
+        varying = [axis for axis in range(array.ndim) if (array != array.take([0], axis)).any()]
+        core = array[tuple(np.s_[:] if at in varying else np.s_[:1] for at in range(array.ndim))]
+        if set(varying).isdisjoint(wanted):
+            grown = self._uniform(x, array, wanted)
+        elif len(varying) == 1:
+            grown = self._positions(x, core, varying[0], wanted)
+        elif len(varying) == 2:
+            wanted = self._both_sides(array.shape, varying, wanted)
+            grown = self._triangle(x, core, varying, wanted)
+        else:
+            grown = None
+        if grown is None:
+            raise LostError(f"{_fixed(x, wanted)}, with values that were worked out for that size")
+        return self.sizes.expand(grown, _with(x.shape, wanted))
+
+    def _uniform(self, x: Value, array: NDArray[Any], wanted: Wanted) -> Value | None:
+        first = array[tuple(np.s_[:1] if at in wanted else np.s_[:] for at in range(array.ndim))]
+        for length in (array.shape[axis] for axis in wanted):
+            if length == 1 and array.dtype.kind == "i":
+                return None  # it may be the first of many positions
+            if first.size == 1 and follows_from(first.item(), length):
+                return None
+        return self.op.const(first)
+
+    def _positions(self, x: Value, core: NDArray[Any], axis: int, wanted: Wanted) -> Value | None:
+        start = core.flat[0].item()
+        is_counting = np.array_equal(core.ravel(), start + np.arange(core.size))
+        if x.dtype == BOOL or not is_counting or not _is_first_position(start, core.size):
+            return None
+        counted = self.sizes.count(wanted[axis])
+        counted = with_shape(counted + int(start) if start else counted, counted.shape)
+        shape = _with(core.shape, {axis: wanted[axis]})
+        return self.op.cast(self.sizes.reshape(counted, shape), x.dtype)
+
+    def _both_sides(self, shape: Shape, axes: list[int], wanted: Wanted) -> Wanted:
+        rows, columns = axes
+        side = wanted.get(rows, wanted.get(columns, 0))
+        return {rows: side, columns: side, **wanted} if shape[rows] == shape[columns] else wanted
+
+    def _triangle(
+        self, x: Value, core: NDArray[Any], axes: list[int], wanted: Wanted
+    ) -> Value | None:
+        """A causal mask: one value up to the diagonal that ends in the corner, and one above it."""
+        matrix, sizes, op = core.squeeze(), self.sizes, self.op
+        (height, width), below, above = matrix.shape, matrix[-1, 0], matrix[0, -1]
+        for shift in (0, -1):
+            is_below = np.tri(height, width, width - height + shift, dtype=bool)
+            if wanted.keys() >= set(axes) and (matrix == np.where(is_below, below, above)).all():
+                rows, columns = (wanted[axis] for axis in axes)
+                last = sizes.count(rows) + sizes.scalar(columns - rows + shift)
+                is_above = op.Greater(sizes.count(columns), op.Unsqueeze(last, [1]))
+                # Where has no kernel for most types, and Gather has one for all.
+                mask = op.Gather(np.array([below, above]), op.Cast(is_above, to=INT64))
+                shape = _with(core.shape, dict(zip(axes, (rows, columns), strict=True)))
+                return sizes.reshape(with_shape(mask, (rows, columns)), shape)
+        return None
+
+    # Tensors that nodes make.
+
+    def _again(self, x: Value, wanted: Wanted) -> Value:
+        node = self.op.scope.producer(x.name)
+        if node is None:
+            raise LostError(f"{_fixed(x, wanted)}; give that input a new shape too")
+        step, shape = self.step_of(node), _with(x.shape, wanted)
+        made = None
+        if len(node.outputs) == 1 and step.patch.replacement is None:
+            made = self._sized(step, x, wanted) or self._tied(step, wanted)
+        if made is None:
+            raise _fixed(x, wanted)
+        if len(made.fact.shape or ()) != len(shape):
+            raise _fixed(x, wanted)
+        pairs = list(enumerate(zip(made.shape, shape, strict=True)))
+        others = {
+            at: new for at, (new, old) in pairs if at not in wanted and new in wanted.values()
+        }
+        return with_shape(made, _with(shape, others))
+
+    def _sized(self, step: Step, x: Value, wanted: Wanted) -> Value | None:
+        """By an operator that is told the size of its result."""
+        node, op, sizes, shape = step.node, self.op, self.sizes, _with(x.shape, wanted)
+        if node.op == "ConstantOfShape":
+            fill = step.was[0].first
+            if any(follows_from(fill, x.shape[axis]) for axis in wanted):
+                return None
+            return op.again(step.patch, sizes.vector(shape))[0]
+        if node.op == "Range":
+            start, stride = step.patch.fact(0).first, step.patch.fact(2).first
+            if stride != 1 or not _is_first_position(start, x.number(0)):
+                return None
+            limit = op.cast(sizes.scalar(wanted[0] + int(start)), x.dtype)
+            return with_shape(op.Range(step.value(), limit, step.value(2)), shape)
+        if node.op == "Resize" and step.has_sizes:
+            listed = sizes.vector([shape[axis] for axis in node.get("axes") or range(len(shape))])
+            return op.again(step.patch, *step.patch.inputs[:3], listed)[0]
+        if node.op == "Reshape":
+            return self._reshaped(step.value(), x, wanted)
+        return self._cut(step, wanted) if node.op == "Slice" else None
+
+    def _reshaped(self, source: Value, x: Value, wanted: Wanted) -> Value | None:
+        passed = {}
+        for axis, dim in wanted.items():
+            places = places_in(source.shape, product(x.shape[:axis]), x.shape[axis])
+            if len(places) != 1 or source.shape[places[0].axis] != x.shape[axis]:
+                return None
+            passed[places[0].axis] = dim
+        grown = self.regrow(source, passed)
+        if grown.shape != _with(source.shape, passed):
+            return None
+        return self.sizes.reshape(grown, _with(x.shape, wanted))
+
+    def _cut(self, step: Step, wanted: Wanted) -> Value | None:
+        """The start of a longer table."""
+        cuts, table = step.cuts(), step.value()
+        starts = {cut.axis for cut in cuts if (cut.start, cut.stride) == (0, 1)}
+        longer = {axis for axis in starts if table.shape[axis] != step.result[axis]}
+        if not longer >= wanted.keys() or [v and v.fact for v in step.patch.inputs] != step.old:
+            return None
+        cuts = [cut._replace(end=wanted.get(cut.axis, cut.end)) for cut in cuts]
+        return self.sizes.slice(table, cuts)
+
+    def _tied(self, step: Step, wanted: Wanted) -> Value | None:
+        """By the same node, on inputs that are made again."""
+        node, signature = step.node, signature_of(step)
+        if signature is None:
+            return None
+        labels = signature.outputs[0]
+        asked = {label: dim for axis, dim in wanted.items() if (label := labels[axis]) is not None}
+        is_tiled = node.op == "Tile" and all(step.shape()[axis] == 1 for axis in wanted)
+        if len(asked) < len(wanted) and not is_tiled:
+            return None
+        made = self.op.value(node.outputs[0])
+        self.tie(step, signature, asked)
+        if node.op == "Expand":
+            x = step.value()
+            padded = (*[1] * (made.rank - x.rank), *x.shape)
+            own = {axis: dim for axis, dim in enumerate(padded) if dim != 1}
+            step.patch.set_input(1, self.sizes.vector(_with(made.shape, own | dict(wanted))))
+        elif is_tiled:
+            repeats = _with(step.value(1).fact.value or (), wanted)
+            step.patch.set_input(1, self.sizes.vector(repeats))
+        elif node.op == "Slice":
+            cuts = [cut for cut in step.cuts() if cut.axis not in wanted]
+            return self.sizes.slice(step.value(), cuts) if cuts else self.op.Identity(step.value())
+        result = self.op.again(step.patch, *step.patch.inputs)[0]
+        if result and any(result.fact.dim(axis) != dim for axis, dim in wanted.items()):
+            return None
+        return result
+
+
+def _is_first_position(start: object, count: int) -> bool:
+    """Positions start at 0, or just after it. Another start may depend on the length."""
+    return start in (0, 1, 2) and count > 1 and start not in (count, count - 1)
