@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from judges import assert_valid, run
 from lowered import Case, assert_close, operators, rewritten
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
+
+from onnxfix.graph.contrib import ENDED
 
 # Those in the default domain, with an opset in which onnxruntime runs them.
 DEFAULT_DOMAIN = {
-    **dict.fromkeys(
-        "Affine DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split(), 9
-    ),
-    **dict.fromkeys(["LayerNormalization", "SimplifiedLayerNormalization"], 16),
+    **dict.fromkeys(ENDED, 9),
+    **dict.fromkeys(["LayerNormalization", "MemcpyToHost", "SimplifiedLayerNormalization"], 16),
 }
 # An opset, and whether the leading sizes of the fed inputs are left open.
 VARIANTS = [(11, True), (23, False)]
@@ -101,5 +101,5 @@ def assert_lowered_rightly(node, variants=VARIANTS, **options):
     for opset, is_dynamic in variants:
         model, grade = node.lowered(max(opset, node.lowest), is_dynamic, expected, **options)
         assert_valid(model)
-        assert not any("." in op for op in operators(model))
+        assert all(defs.has(op) for op in operators(model))
         assert_close(run(model, node.feeds), expected, grade)

@@ -8,6 +8,8 @@ from onnxfix.graph.dtypes import BITS, FLOAT, NAMES, dtype_text
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
+from onnxfix.rewrites.lowerings.common import along, arange, position
+from onnxfix.rewrites.lowerings.unpacking import as_floats
 
 
 def integer_range(dtype: int) -> tuple[int, int] | None:
@@ -18,11 +20,10 @@ def integer_range(dtype: int) -> tuple[int, int] | None:
     return (0, count - 1) if name.startswith("uint") else (-count // 2, count // 2 - 1)
 
 
-def centered(op: Builder, x: Value, zero: Value | None) -> Value:
+def centered(x: Value, zero: Value | None) -> Value:
     """`x - zero` as floats."""
-    x = op.cast(x, FLOAT)
     zero = _unless_zero(zero)
-    return x - op.cast(zero, FLOAT) if zero else x
+    return as_floats(x) - as_floats(zero) if zero else as_floats(x)
 
 
 def _unless_zero(zero: Value | None) -> Value | None:
@@ -40,38 +41,28 @@ def scalar(op: Builder, parameter: Value) -> Value:
     return parameter if parameter.fact.shape == () else op.Reshape(parameter, [])
 
 
-def along(op: Builder, parameter: Value, x: Value, axis: int) -> Value:
+def aligned(op: Builder, parameter: Value, x: Value, axis: int) -> Value:
     """A scale or zero point for all of x, or for each slice of it, shaped to broadcast."""
     if is_per_tensor(parameter):
         return scalar(op, parameter)
-    if parameter.rank > 1 or axis in (-1, x.rank - 1):
+    if parameter.rank > 1 or axis == -1:
         return parameter
-    return op.Reshape(parameter, [-1] + [1] * (x.rank - 1 - _from_front(axis, x)))
+    return along(parameter, position(x, axis), x.rank)
 
 
 def repeated(op: Builder, parameter: Value, axis: int, block_size: int, length: Size) -> Value:
     """What is given for each block along the axis, for each of `length` elements."""
-    return op.Gather(parameter, count_to(op, length) // block_size, axis=axis)
-
-
-def count_to(op: Builder, size: Size) -> Value:
-    return op.Range(0, scalar(op, op.vector(size)), 1)
-
-
-def _from_front(axis: int, x: Value) -> int:
-    if not -x.rank <= axis < x.rank:
-        raise MisfitError(f"its axis {axis} is outside the rank of {x.label}")
-    return axis % x.rank
+    return op.Gather(parameter, arange(op, length) // block_size, axis=axis)
 
 
 def _spread(op: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """A scale or zero point of Quantize or Dequantize, as floats that broadcast to x."""
-    parameter = op.cast(parameter, FLOAT)
+    parameter = as_floats(parameter)
     if is_per_tensor(parameter) or not -x.rank <= axis < x.rank:
         return scalar(op, parameter)
     if block_size > 0:
         return repeated(op, parameter, axis % x.rank, block_size, op.size(x, axis))
-    return op.Reshape(parameter, [-1] + [1] * (x.rank - 1 - axis % x.rank))
+    return along(parameter, axis, x.rank)
 
 
 @lowers("DequantizeLinear", EXACT)
@@ -90,7 +81,7 @@ def dequantize_linear(
         op.loosen(ROUNDING)
     zero = _unless_zero(zero)
     zero = zero and _spread(op, zero, x, axis, block_size)
-    return op.cast(centered(op, x, zero) * _spread(op, scale, x, axis, block_size), dtype)
+    return op.cast(centered(x, zero) * _spread(op, scale, x, axis, block_size), dtype)
 
 
 @lowers("QuantizeLinear", EXACT)
@@ -151,9 +142,9 @@ def dequantize(
     if axis is None or (is_per_tensor(scale) and (zero is None or is_per_tensor(zero))):
         return op.DequantizeLinear(x, scalar(op, scale), zero and scalar(op, zero))
     if scale.rank == 1 and (zero is None or zero.shape == scale.shape):
-        return op.DequantizeLinear(x, scale, zero, axis=_from_front(axis, x))
-    steps = centered(op, x, zero and along(op, zero, x, axis))
-    return op.cast(steps * along(op, op.cast(scale, FLOAT), x, axis), scale.dtype)
+        return op.DequantizeLinear(x, scale, zero, axis=position(x, axis))
+    steps = centered(x, zero and aligned(op, zero, x, axis))
+    return op.cast(steps * aligned(op, op.cast(scale, FLOAT), x, axis), scale.dtype)
 
 
 def quantize(op: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:

@@ -10,7 +10,7 @@ from onnxfix.graph.patch import Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.quantized import (
-    along,
+    aligned,
     centered,
     dequantize,
     integer_range,
@@ -38,8 +38,8 @@ def matmul_factors(
 ) -> tuple[Value, Value]:
     """Both without their zero points, which may be given for each row of a and column of b."""
     return (
-        centered(op, a, a_zero and along(op, a_zero, a, -2)),
-        centered(op, b, b_zero and along(op, b_zero, b, -1)),
+        centered(a, a_zero and aligned(op, a_zero, a, -2)),
+        centered(b, b_zero and aligned(op, b_zero, b, -1)),
     )
 
 
@@ -82,8 +82,8 @@ def conv_integer(
     terms = math.prod(dim if isinstance(dim, int) else math.inf for dim in w.shape[1:])
     if terms > _exact_terms(x, x_zero, w, w_zero):
         op.loosen(ROUNDING)
-    image = centered(op, x, x_zero and scalar(op, x_zero))
-    kernel = centered(op, w, w_zero and along(op, w_zero, w, 0))
+    image = centered(x, x_zero and scalar(op, x_zero))
+    kernel = centered(w, w_zero and aligned(op, w_zero, w, 0))
     # Winograd's method, which some runtimes use, leaves the sums slightly off whole numbers.
     return op.cast(op.Round(op.Conv(image, kernel, **window)), INT32)
 

@@ -101,6 +101,9 @@ NODES = [
     Node("ImageScaler", x(2, 2, 3, 3), scale=2.0, bias=[0.5, -1.0]),
     Node("ScaledTanh", x(2, 3), alpha=2.0, beta=0.5),
     Node("ParametricSoftplus", x(2, 3), alpha=2.0, beta=0.5),
+    Node("Crop", x(2, 2, 5, 6), border=[1, 2, 0, 1]),
+    Node("Crop", x(2, 2, 5, 6), border=[1, 2, 0, 1], scale=[2, 3]),
+    Node("MemcpyToHost", x(2, 3), twin=lambda data: [data]),
     Node("DynamicSlice", x(2, 5), np.array([1]), np.array([-1]), np.array([1])),
 ]  # fmt: skip
 

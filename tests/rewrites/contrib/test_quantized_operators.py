@@ -112,8 +112,9 @@ NODES = [
     gather(u8(3, 24), scales(3, 3, dtype="f2"), u8(3, 2)),
     gather(u8(3, 20), scales(3, 2), u8(3, 2), bits=8),
     gather(u8(3, 2, 8), scales(3, 2, 2), bits=2, quantize_axis=2),
-    gather(nibbles(3, 40), scales(3, 3), nibbles(3, 3), lowest=21),
-    gather(nibbles(20, 3), scales(2, 3), gather_axis=1, quantize_axis=0, lowest=21),
+    gather(nibbles(3, 40), scales(3, 3), nibbles(3, 3)),
+    gather(ints(0, 16, 3, 21).astype(ml_dtypes.uint4), scales(3, 2)),
+    gather(nibbles(20, 3), scales(2, 3), gather_axis=1, quantize_axis=0),
 ]  # fmt: skip
 
 
@@ -136,7 +137,7 @@ def test_a_quantized_lstm_is_approximate_unless_its_length_is_proven(node):
         (n_bits(32, 3), "bits=3"),
         (n_bits(32, 4, weight_prepacked=1), "weight_prepacked=1"),
         (bnb4(32, quant_type=2), "quant_type=2"),
-        (gather(nibbles(3, 32), scales(3, 2)), "int4"),
+        (gather(u8(32, 3), scales(2, 3), quantize_axis=0), "gathered by rows"),
         (Node("QLinearConcat", STEP, MIDDLE, Fed(u8(2)), STEP, axis=0), "a scale and a zero point"),
     ],
     ids=str,

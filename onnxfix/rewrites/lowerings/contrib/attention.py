@@ -9,14 +9,8 @@ from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import ROUNDING, Results, lowers
-from onnxfix.rewrites.lowerings.contrib.common import (
-    parts,
-    plus,
-    proven_size,
-    require_neutral,
-    require_positive,
-    widened,
-)
+from onnxfix.rewrites.lowerings.common import arange, widened
+from onnxfix.rewrites.lowerings.contrib.common import parts, plus, require_neutral, require_positive
 from onnxfix.rewrites.lowerings.contrib.dynamic import matmul_integer_to_float
 from onnxfix.rewrites.lowerings.contrib.heads import (
     NEVER,
@@ -25,7 +19,6 @@ from onnxfix.rewrites.lowerings.contrib.heads import (
     split_heads,
     weighted_values,
 )
-from onnxfix.rewrites.lowerings.quantized import count_to
 
 
 def _is_padding(op: Builder, mask: Value, query: Value, keys: Size) -> Value:
@@ -34,7 +27,7 @@ def _is_padding(op: Builder, mask: Value, query: Value, keys: Size) -> Value:
         return op.Unsqueeze(op.Less(mask, 1), [1, 2] if mask.rank == 2 else [1])
     if mask.rank != 1:
         raise MisfitError(f"its rewrite is not written for a mask of rank {mask.rank}")
-    positions, batch = count_to(op, keys), op.size(query, 0)
+    positions, batch = arange(op, keys), op.size(query, 0)
     bounds = op.Reshape(op.cast(mask, INT64), [-1, 1, 1, 1])
     if mask.shape[0] == query.shape[0]:
         return op.Greater(positions + 1, bounds)
@@ -48,8 +41,8 @@ def _is_padding(op: Builder, mask: Value, query: Value, keys: Size) -> Value:
 
 def _is_later(op: Builder, queries: Size, keys: Size, past_length: Size) -> Value:
     """[query, key]. The last query sees every key, also where the keys outnumber the queries."""
-    rows = op.Unsqueeze(count_to(op, queries), [1])
-    is_later = op.Greater(count_to(op, keys), rows + past_length)
+    rows = op.Unsqueeze(arange(op, queries), [1])
+    is_later = op.Greater(arange(op, keys), rows + past_length)
     if op.vector(keys - past_length - queries).numbers == [0]:
         return is_later
     return op.And(is_later, op.Less(rows + 1, queries))
@@ -71,7 +64,7 @@ def _attend(
     require_neutral(others, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
     query, key, value = heads
     queries, keys = op.size(query, 2), op.size(key, 2)
-    scores = plus(scaled_scores(op, query, key, scale), bias and widened(op, bias))
+    scores = plus(scaled_scores(op, query, key, scale), bias and widened(bias))
     masked = mask and penalty(op, _is_padding(op, mask, query, keys), mask_filter_value)
     if unidirectional and queries != 1:
         is_later = _is_later(op, queries, keys, past_length)
@@ -188,7 +181,7 @@ def _positions(op: Builder, ids: Value, batch: Size, length: Size) -> Value:
     """[batch, position]. A single number is the first position of every sequence."""
     if ids.rank == 2:
         return ids
-    return op.Expand(count_to(op, length) + ids, [batch, length])
+    return op.Expand(arange(op, length) + ids, [batch, length])
 
 
 @lowers("com.microsoft.RotaryEmbedding", ROUNDING)
@@ -205,12 +198,12 @@ def rotary_embedding(
     **others: Any,
 ) -> Value:
     require_neutral(others, scale=1.0, is_packed_batching=0)
-    turned = 2 * proven_size(cos, 1)
+    turned = 2 * cos.number(1)
     if rotary_embedding_dim not in (0, turned):
         raise MisfitError("its caches are not half as wide as its rotary_embedding_dim")
     if x.rank == 3 and not rotary_embedding_dim:
         require_positive(cache=turned)
-        num_heads = proven_size(x, 2) // turned
+        num_heads = x.number(2) // turned
     ids = _positions(op, position_ids, op.size(x, 0), op.size(x, -2))
     form = {"num_heads": num_heads if x.rank == 3 else None, "interleaved": interleaved}
     return op.RotaryEmbedding(x, cos, sin, ids, rotary_embedding_dim=turned, **form)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from onnx import TensorProto
-
-from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder, Size
+from onnxfix.rewrites.lowerings.common import cut
 
 
 def require_neutral(given: Mapping[str, Any], **neutral: Any) -> None:
@@ -25,25 +23,9 @@ def require_positive(**attributes: int) -> None:
             raise MisfitError(f"its {name} is not positive")
 
 
-def proven_size(x: Value, axis: int) -> int:
-    dim = x.fact.dim(axis)
-    if not isinstance(dim, int):
-        raise MisfitError(f"axis {axis} of {x.label} is not a proven number; pin it with --dim")
-    return dim
-
-
 def plus(x: Value, *others: Value | None) -> Value:
     """The sum of those that are given."""
     return sum(filter(None, others), x)
-
-
-def widened(op: Builder, x: Value) -> Value:
-    """Half precision as float32."""
-    return x if x.dtype == TensorProto.DOUBLE else op.cast(x, FLOAT)
-
-
-def part(op: Builder, x: Value, axis: int, start: Size, end: Size) -> Value:
-    return op.Slice(x, [start], [end], [axis])
 
 
 def parts(op: Builder, x: Value, axis: int, *lengths: Size) -> list[Value]:
@@ -51,7 +33,7 @@ def parts(op: Builder, x: Value, axis: int, *lengths: Size) -> list[Value]:
     start: Size = 0
     found = []
     for length in lengths:
-        found.append(part(op, x, axis, start, start + length))
+        found.append(cut(x, axis, start, start + length))
         start = start + length
     return found
 

@@ -45,7 +45,7 @@ def dynamic_quantize_matmul(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    return plus(_quantizing_matmul(op, centered(op, b, b_zero), b_scale, a), bias)
+    return plus(_quantizing_matmul(op, centered(b, b_zero), b_scale, a), bias)
 
 
 def _lstm_weights(inputs: tuple[Value, ...]) -> list[tuple[Value, ...]]:
@@ -65,7 +65,7 @@ def lstm_unrolled(op: Builder, x: Value, *inputs: Value, **settings: Any) -> Res
 
     def product(quantized: tuple[Value, ...], side: int) -> Product:
         data, scale, zero = (op.Gather(value, side) for value in quantized)
-        return partial(_quantizing_matmul, op, centered(op, data, zero), scale)
+        return partial(_quantizing_matmul, op, centered(data, zero), scale)
 
     settings["hidden_size"] = recurrence[0].number(1)
     products = partial(product, weights), partial(product, recurrence)
@@ -78,7 +78,7 @@ def lstm_in_floats(op: Builder, x: Value, *inputs: Value, **settings: Any) -> Re
 
     def real(data: Value, scale: Value, zero: Value) -> Value:
         by_column = [0, 1, -1]
-        steps = centered(op, data, op.Reshape(op.cast(zero, FLOAT), by_column))
+        steps = centered(data, op.Reshape(op.cast(zero, FLOAT), by_column))
         return op.Transpose(steps * op.Reshape(scale, by_column), perm=[0, 2, 1])
 
     weights = [real(*quantized) for quantized in _lstm_weights(inputs)]

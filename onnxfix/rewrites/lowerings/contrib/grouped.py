@@ -12,14 +12,8 @@ from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import ROUNDING, Results, lowers
-from onnxfix.rewrites.lowerings.contrib.common import (
-    part,
-    parts,
-    proven_size,
-    require_neutral,
-    require_positive,
-    widened,
-)
+from onnxfix.rewrites.lowerings.common import arange, cut, widened
+from onnxfix.rewrites.lowerings.contrib.common import parts, require_neutral, require_positive
 from onnxfix.rewrites.lowerings.contrib.heads import (
     NEVER,
     penalty,
@@ -27,7 +21,6 @@ from onnxfix.rewrites.lowerings.contrib.heads import (
     split_heads,
     weighted_values,
 )
-from onnxfix.rewrites.lowerings.quantized import count_to
 
 _NEUTRAL = {
     "qk_output": 0,
@@ -72,7 +65,7 @@ def _present(op: Builder, past: Value | None, new: Value, slots: Value, places: 
         return placed
     if past.fact.dim(2) != slots.fact.dim(0):
         past = _resized(op, op.Concat(past, new, axis=2), 2, slots)
-    return op.Where(op.Less(column, part(op, places, 2, 0, 1)), past, placed)
+    return op.Where(op.Less(column, cut(places, 2, 0, 1)), past, placed)
 
 
 def _capacity(op: Builder, past: Value | None, total: Value) -> Size:
@@ -85,16 +78,16 @@ def _rotary_positions(op: Builder, ids: Value | None, places: Value, total: Valu
     if ids is None:
         return op.Squeeze(places, [1, 3])
     steps = op.size(places, 2)
-    first = part(op, op.Reshape(ids, [-1]), 0, 0, 1)
-    return op.Where(op.Equal(total, steps), first + count_to(op, steps), ids)
+    first = cut(op.Reshape(ids, [-1]), 0, 0, 1)
+    return op.Where(op.Equal(total, steps), first + arange(op, steps), ids)
 
 
 def _softmax(op: Builder, scores: Value, sink: Value | None) -> Value:
     """With a sink each head has one more score, whose weight goes to no value."""
     if sink is None:
         return op.Softmax(scores, axis=-1)
-    extra = op.Expand(op.Reshape(widened(op, sink), [1, -1, 1, 1]), [*op.sizes(scores)[:3], 1])
-    return part(op, op.Softmax(op.Concat(scores, extra, axis=3), axis=-1), 3, 0, -1)
+    extra = op.Expand(op.Reshape(widened(sink), [1, -1, 1, 1]), [*op.sizes(scores)[:3], 1])
+    return cut(op.Softmax(op.Concat(scores, extra, axis=3), axis=-1), 3, 0, -1)
 
 
 @lowers("com.microsoft.GroupQueryAttention", ROUNDING)
@@ -139,14 +132,14 @@ def group_query_attention(
     steps, total = op.size(query, 2), op.Reshape(op.cast(total_length, INT64), [1])
     last = op.Reshape(op.cast(last_positions, INT64), [-1, 1, 1, 1])
     # A prompt that is padded on the right is shorter than its steps, and starts at 0.
-    places = _at_least_zero(op, last - (steps - 1)) + op.Unsqueeze(count_to(op, steps), [1])
+    places = _at_least_zero(op, last - (steps - 1)) + op.Unsqueeze(arange(op, steps), [1])
     if do_rotary:
         if cos is None or sin is None:
             raise MisfitError("it lacks the caches that do_rotary needs")
         ids = _rotary_positions(op, position_ids, places, total)
-        form = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * proven_size(cos, 1)}
+        form = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.number(1)}
         query, key = (op.RotaryEmbedding(x, cos, sin, ids, **form) for x in (query, key))
-    slots = count_to(op, _capacity(op, past_key, total))
+    slots = arange(op, _capacity(op, past_key, total))
     key = _present(op, past_key, key, slots, places)
     value = _present(op, past_value, value, slots, places)
 
@@ -154,7 +147,7 @@ def group_query_attention(
     if softcap > 0:
         scores = op.Tanh(scores / softcap) * softcap
     if bias:  # it ends at the total length, where a buffer goes on
-        scores += _resized(op, widened(op, bias), 3, slots)
+        scores += _resized(op, widened(bias), 3, slots)
     is_hidden = op.Greater(slots, last)
     if causal:
         is_hidden = op.Or(is_hidden, op.Greater(slots, places))

@@ -7,7 +7,8 @@ import numpy as np
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import Value
 from onnxfix.rewrites.builder import Builder, Size
-from onnxfix.rewrites.lowerings.contrib.common import require_positive, widened
+from onnxfix.rewrites.lowerings.common import widened
+from onnxfix.rewrites.lowerings.contrib.common import require_positive
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a key that must not be seen
 
@@ -19,7 +20,7 @@ def split_heads(op: Builder, x: Value, count: int) -> Value:
 
 def scaled_scores(op: Builder, query: Value, key: Value, scale: float) -> Value:
     """[batch, head, query, key], in float32 at least. Several query heads may share a key head."""
-    query, key = widened(op, query), widened(op, key)
+    query, key = widened(query), widened(key)
     width = op.size(query, 3)
     if scale:
         query = query * scale
@@ -32,7 +33,7 @@ def scaled_scores(op: Builder, query: Value, key: Value, scale: float) -> Value:
 
 def weighted_values(op: Builder, weights: Value, value: Value) -> Value:
     """[batch, query, feature], with the heads side by side, in the value's type."""
-    heads = op.cast(_grouped_matmul(op, weights, widened(op, value)), value.dtype)
+    heads = op.cast(_grouped_matmul(op, weights, widened(value)), value.dtype)
     width = op.size(heads, 1) * op.size(heads, 3)
     return op.Reshape(op.Transpose(heads, perm=[0, 2, 1, 3]), [0, 0, width])
 

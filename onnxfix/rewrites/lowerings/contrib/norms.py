@@ -8,14 +8,14 @@ from onnxfix.graph.dtypes import INT32
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import ROUNDING, Results, lowers
+from onnxfix.rewrites.lowerings.common import arange, widened
 from onnxfix.rewrites.lowerings.contrib.common import (
     plus,
     require_positive,
     to_channels_first,
     to_channels_last,
-    widened,
 )
-from onnxfix.rewrites.lowerings.quantized import centered, count_to
+from onnxfix.rewrites.lowerings.quantized import centered
 
 
 @lowers("SimplifiedLayerNormalization", ROUNDING)
@@ -75,7 +75,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,  # only shape inference reads it
 ) -> Results:
-    position_ids = position_ids or count_to(op, op.size(ids, 1))
+    position_ids = position_ids or arange(op, op.size(ids, 1))
     total = op.Gather(words, ids) + op.Gather(positions, position_ids)
     if segments and segment_ids:
         total += op.Gather(segments, segment_ids)
@@ -94,9 +94,9 @@ def quantized_embed_layer_normalization(
 
     def real(at: int, rows: Value | None = None) -> Value:
         data = op.Gather(tensors[at], rows) if rows else tensors[at]
-        return centered(op, data, zeros[at]) * scales[at]
+        return centered(data, zeros[at]) * scales[at]
 
-    total = real(0, ids) + real(1, count_to(op, op.size(ids, 1)))
+    total = real(0, ids) + real(1, arange(op, op.size(ids, 1)))
     total = plus(total, segment_ids and real(2, segment_ids))
     y = op.LayerNormalization(total, real(3), real(4), epsilon=epsilon)
     return y, _mask_index(op, ids, mask)
@@ -116,8 +116,8 @@ def group_norm(
 ) -> Value:
     """Gamma and beta may be float32 where x is not."""
     require_positive(groups=groups)
-    first = widened(op, to_channels_first(op, x, channels_last))
-    gamma, beta = widened(op, gamma), widened(op, beta)
+    first = widened(to_channels_first(op, x, channels_last))
+    gamma, beta = widened(gamma), widened(beta)
     y = op.GroupNormalization(first, gamma, beta, num_groups=groups, epsilon=epsilon)
     y = y * op.Sigmoid(y) if activation else y
     return to_channels_last(op, op.cast(y, x.dtype), channels_last)

@@ -9,6 +9,7 @@ from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
+from onnxfix.rewrites.lowerings.common import END, swapped
 from onnxfix.rewrites.lowerings.quantized import scalar
 
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -53,7 +54,7 @@ def cdist(op: Builder, a: Value, b: Value, *, metric: str = "sqeuclidean") -> Va
     if metric not in ("euclidean", "sqeuclidean"):
         raise MisfitError(f"its rewrite is not written for metric={metric}")
     lengths = op.ReduceSum(a * a, [1]) + op.ReduceSum(b * b, [1], keepdims=0)
-    squares = op.Max(lengths - (a @ op.Transpose(b, perm=[1, 0])) * 2, 0)
+    squares = op.Max(lengths - (a @ swapped(b, 0, 1)) * 2, 0)
     return op.Sqrt(squares) if metric == "euclidean" else squares
 
 
@@ -80,6 +81,22 @@ def scaled_tanh(op: Builder, x: Value, *, alpha: float, beta: float) -> Value:
 @lowers("ParametricSoftplus", ROUNDING)
 def parametric_softplus(op: Builder, x: Value, *, alpha: float, beta: float) -> Value:
     return op.Softplus(x * beta) * alpha
+
+
+@lowers("Crop", EXACT)
+def crop(op: Builder, x: Value, *, border: list[int], scale: Sequence[int] = ()) -> Value:
+    """`scale` is the height and width of the result, and then two of the borders do not count."""
+    if len(border) != 4 or len(scale) not in (0, 2):
+        raise MisfitError("it needs four borders, and two sizes or none")
+    left, top, right, bottom = border
+    ends = [top + scale[0], left + scale[1]] if scale else [-bottom or END, -right or END]
+    return op.Slice(x, [top, left], ends, [2, 3])
+
+
+@lowers("MemcpyFromHost MemcpyToHost", EXACT)
+def memcpy(op: Builder, x: Value) -> Value:
+    """onnxruntime leaves these in a model that it has optimized for a GPU."""
+    return x
 
 
 @lowers("DynamicSlice", EXACT)

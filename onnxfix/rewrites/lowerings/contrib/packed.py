@@ -10,14 +10,10 @@ from onnxfix.graph.dtypes import FLOAT, INT64
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import ROUNDING, lowers
-from onnxfix.rewrites.lowerings.contrib.common import (
-    part,
-    plus,
-    proven_size,
-    require_neutral,
-    require_positive,
-)
+from onnxfix.rewrites.lowerings.common import position, swapped
+from onnxfix.rewrites.lowerings.contrib.common import plus, require_neutral, require_positive
 from onnxfix.rewrites.lowerings.quantized import centered, dequantize_linear, repeated
+from onnxfix.rewrites.lowerings.unpacking import as_floats, fields, interleaved, trimmed, unpacked
 
 # bitsandbytes' two code books, by quant_type.
 _FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
@@ -28,36 +24,6 @@ _CODES = {
         *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
     ],
 }
-
-
-def _fields(op: Builder, packed: Value, bits: int) -> list[Value]:
-    """The numbers in each byte as floats, lowest bits first. Few runtimes can shift bits."""
-    if bits not in (2, 4, 8):
-        raise MisfitError(f"its rewrite is not written for bits={bits}")
-    rest, fields = op.cast(packed, FLOAT), []
-    for _ in range(8 // bits - 1):
-        higher = op.Floor(rest * 2.0**-bits)
-        fields.append(rest - higher * 2**bits)
-        rest = higher
-    return [*fields, rest]
-
-
-def _interleaved(op: Builder, fields: list[Value]) -> Value:
-    """Along the last axis."""
-    first = fields[0]
-    if len(fields) == 1:
-        return first
-    joined = op.Concat(*(op.Unsqueeze(field, [first.rank]) for field in fields), axis=first.rank)
-    return op.Reshape(joined, [0] * (first.rank - 1) + [op.size(first, -1) * len(fields)])
-
-
-def _unpacked(op: Builder, packed: Value, bits: int, length: int) -> Value:
-    """The last axis in `length` floats, without what only fills up the last byte or block."""
-    return _first(op, _interleaved(op, _fields(op, packed, bits)), length)
-
-
-def _first(op: Builder, x: Value, length: int) -> Value:
-    return x if x.fact.dim(-1) == length else part(op, x, -1, 0, length)
 
 
 @lowers("com.microsoft.MatMulNBits", ROUNDING)
@@ -82,20 +48,20 @@ def matmul_n_bits(
     if 0 in b.shape:
         raise MisfitError("its weights are empty")
     blocks = -(-K // block_size)
-    steps = _unpacked(op, op.Reshape(b, [N, -1]), bits, K if groups else blocks * block_size)
+    steps = unpacked(op.Reshape(b, [N, -1]), bits, K if groups else blocks * block_size)
     if zeros and zeros.dtype == TensorProto.UINT8:
-        zeros = _unpacked(op, op.Reshape(zeros, [N, -1]), bits, blocks)
+        zeros = unpacked(op.Reshape(zeros, [N, -1]), bits, blocks)
 
     def spread(parameter: Value) -> Value:
         if groups:  # they name the block of each column
             table = op.Reshape(op.cast(parameter, FLOAT), [N, blocks])
-            return op.Gather(table, _first(op, groups, K), axis=1)
+            return op.Gather(table, trimmed(groups, K), axis=1)
         return op.Reshape(op.cast(parameter, FLOAT), [N, blocks, 1])
 
     steps = steps if groups else op.Reshape(steps, [N, blocks, block_size])
     real = (steps - (spread(zeros) if zeros else 2 ** (bits - 1))) * spread(scales)
-    weights = op.cast(_first(op, op.Reshape(real, [N, -1]), K), scales.dtype)
-    return plus(a @ op.Transpose(weights, perm=[1, 0]), bias)
+    weights = op.cast(trimmed(op.Reshape(real, [N, -1]), K), scales.dtype)
+    return plus(a @ swapped(weights, 0, 1), bias)
 
 
 @lowers("com.microsoft.MatMulBnb4", ROUNDING)
@@ -115,13 +81,13 @@ def matmul_bnb4(
     require_positive(K=K, N=N, block_size=block_size)
     if quant_type not in _CODES:
         raise MisfitError(f"its rewrite is not written for quant_type={quant_type}")
-    codes = _interleaved(op, _fields(op, op.Reshape(b, [-1]), 4)[::-1])
+    codes = interleaved(fields(op.Reshape(b, [-1]), 4)[::-1])
     values = op.Gather(op.like(_CODES[quant_type], scales), op.cast(codes, INT64))
-    if excess := -proven_size(values, 0) % block_size:
+    if excess := -values.number(0) % block_size:
         values = op.Pad(values, [0, excess])
     real = op.Reshape(values, [-1, block_size]) * op.Reshape(scales, [-1, 1])
-    weights = op.Reshape(_first(op, op.Reshape(real, [-1]), N * K), [N, K])
-    return a @ (op.Transpose(weights, perm=[1, 0]) if transB else weights)
+    weights = op.Reshape(trimmed(op.Reshape(real, [-1]), N * K), [N, K])
+    return a @ (swapped(weights, 0, 1) if transB else weights)
 
 
 @lowers("com.microsoft.GatherBlockQuantized", ROUNDING)
@@ -138,21 +104,28 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     require_positive(block_size=block_size, bits=bits)
-    gather_axis, quantize_axis = gather_axis % data.rank, quantize_axis % data.rank
-    if data.dtype != TensorProto.UINT8:  # Gather takes no 4-bit type
-        zeros = zeros and op.cast(zeros, FLOAT)
-        blocked = {"axis": quantize_axis, "block_size": block_size}
-        return op.Gather(
-            dequantize_linear(op, data, scales, zeros, **blocked), indices, axis=gather_axis
-        )
+    gather_axis, quantize_axis = position(data, gather_axis), position(data, quantize_axis)
+    is_bytes = data.dtype == TensorProto.UINT8
     if gather_axis != 0 or quantize_axis != data.rank - 1 or data.rank < 2:
-        raise MisfitError("its bytes are not gathered by rows and quantized along the last axis")
-    length, blocks = proven_size(data, -1) * (8 // bits), proven_size(scales, -1)
+        if is_bytes:
+            raise MisfitError(
+                "its bytes are not gathered by rows and quantized along the last axis"
+            )
+        whole = dequantize_linear(
+            op, data, scales, zeros, axis=quantize_axis, block_size=block_size
+        )
+        return op.Gather(whole, indices, axis=gather_axis)
+    if scales.shape[0] != data.shape[0]:
+        raise MisfitError("its rewrite is not written for scales that the rows share")
+
+    steps, zero = as_floats(data, indices), zeros and as_floats(zeros, indices)
+    if is_bytes:
+        steps = interleaved(fields(steps, bits))
+        zero = unpacked(zero, bits, scales.number(-1)) if zero else None
+        steps = steps if zero else steps - 2 ** (bits - 1)
 
     def spread(parameter: Value) -> Value:
-        return repeated(op, parameter, parameter.rank - 1, block_size, length)
+        return repeated(op, parameter, steps.rank - 1, block_size, op.size(steps, -1))
 
-    steps = _unpacked(op, op.Gather(data, indices), bits, length)
-    zero = spread(_unpacked(op, op.Gather(zeros, indices), bits, blocks)) if zeros else None
-    steps = centered(op, steps, zero or op.const(2 ** (bits - 1)))
-    return op.cast(steps * spread(op.cast(op.Gather(scales, indices), FLOAT)), scales.dtype)
+    real = centered(steps, zero and spread(zero)) * spread(as_floats(scales, indices))
+    return op.cast(real, scales.dtype)

@@ -15,10 +15,7 @@ from onnxfix.rewrites.lowerings.contrib.common import (
     to_channels_first,
     to_channels_last,
 )
-from onnxfix.rewrites.lowerings.quantized import (
-    dequantize,
-    quantize,
-)
+from onnxfix.rewrites.lowerings.quantized import dequantize, quantize
 
 
 def _float_twin(op: Builder, *inputs: Value, **attributes: Any) -> Value:
