@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from onnx import NodeProto
 
 from onnxfix.findings import Finding
-from onnxfix.graph.checker import find_refusal
+from onnxfix.graph.checker import refusal_of
 from onnxfix.graph.editor import Editor, Outdated
 from onnxfix.graph.index import Index, Node
 from onnxfix.graph.types import Declared, declared
@@ -99,7 +99,7 @@ class Context:
     @cached_property
     def refusal(self) -> str | None:
         """Why onnx's full checker refuses the model."""
-        return find_refusal(self.index.weights.weightless(self.model))
+        return refusal_of(self.index)
 
     def likeness(self, node: Node) -> Hashable:
         """Equal for nodes that differ only in names. Layers repeat, so most have their like."""

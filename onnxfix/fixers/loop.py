@@ -47,7 +47,7 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
     rules, samples = chosen_rules(options), list(map(load_sample, options.inputs))
     if not model.HasField("graph"):
         raise ModelError("the model has no graph")
-    is_text = not has_invalid_text(weights.weightless(model).SerializeToString())
+    is_text = not has_invalid_text(model.SerializeToString())
     invalid_text = {} if is_text else escape_text(model)
     try:
         context = Context(Index(model, weights), options, invalid_text)

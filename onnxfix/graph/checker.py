@@ -5,8 +5,8 @@ from copy import copy
 
 from onnx import ModelProto, checker, shape_inference
 
-from onnxfix.graph.contrib import DOMAIN, is_onnxruntimes
-from onnxfix.graph.index import Index
+from onnxfix.graph.contrib import DOMAIN, ENDED, is_onnxruntimes
+from onnxfix.graph.index import Index, Node
 from onnxfix.graph.types import declared
 from onnxfix.graph.weights import Weights
 
@@ -14,19 +14,27 @@ _REFUSALS = (checker.ValidationError, shape_inference.InferenceError, RuntimeErr
 
 
 def find_refusal(model: ModelProto) -> str | None:
+    return refusal_of(Index(model, Weights()))
+
+
+def refusal_of(index: Index) -> str | None:
     """Why the checker refuses the model, apart from what runtimes accept.
 
     That is inputs and outputs without a shape, and onnxruntime's operators in the default domain.
     """
-    refusal = _refusal(model)
-    if refusal is None or "No Op registered" not in refusal:
-        return refusal
-    index = Index(copy(model), Weights())
-    for node in filter(is_onnxruntimes, index.without_schema):
+    if not any(map(_is_set_aside, index.without_schema)):
+        return _refusal(index.model)
+    index = Index(copy(index.model), Weights())
+    for node in filter(_is_set_aside, index.without_schema):
         node.proto.domain = DOMAIN
         for root in (node.scope, index.main):
             root.importer.opset_import.add(domain=DOMAIN, version=1)
     return _refusal(index.model)
+
+
+def _is_set_aside(node: Node) -> bool:
+    # The checker passes ATen and those that have ended, but prints a warning to stdout.
+    return is_onnxruntimes(node) or node.op in ENDED or node.op == "ATen"
 
 
 def first_refused_node(model: ModelProto) -> int | None:

@@ -53,7 +53,11 @@ class Constants:
         self.builder, self.weights = builder, builder.index.weights
         self.computed: dict[Place, Known] = {}
         self._sharper: dict[Place, Fact] = {}
-        for scope in builder.index.scopes:
+        # A branch that would fail may never run. With constants in it, it would not even load.
+        failing = {
+            conflict.node.scope for conflict in builder.facts.conflicts if not conflict.certain
+        }
+        for scope in (scope for scope in builder.index.scopes if scope not in failing):
             for node in scope.nodes:
                 if node.op != "Constant" and scope.ambiguous.isdisjoint(node.outputs):
                     self._visit(node)

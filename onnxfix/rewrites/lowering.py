@@ -112,6 +112,7 @@ def loosest(*grades: Grade) -> Grade:
 class Attempt:
     rewrite: Rewrite
     patch: Patch
+    may_lower: bool = False  # set by a form that has done its part, whatever becomes of the node
 
     def loosen(self, grade: Grade) -> None:
         allowed = self.patch.builder.loosest
@@ -147,17 +148,19 @@ def lower(patch: Patch, reason: str) -> Patch:
         raise NoRewriteError(f"its rewrite needs {patch.op} ({refusal or reason})")
     if refusal is None and not can_lower(patch.op):
         raise MisfitError(f"{reason}, and there is no rewrite for it")
-    raise MisfitError(reason if str(refusal or reason) == reason else f"{reason}, but {refusal}")
+    cause = str(refusal or reason)
+    raise MisfitError(cause if cause.startswith(reason) else f"{reason}, but {cause}")
 
 
 def _candidates(patch: Patch) -> Iterator[Rewrite]:
     attempts = patch.builder.attempts
     if len(attempts) >= limits.REWRITE_DEPTH:
         return
-    under_way = [attempt.rewrite for attempt in attempts if attempt.patch.op == patch.op]
+    same = [attempt for attempt in attempts if attempt.patch.op == patch.op]
+    under_way = [attempt.rewrite for attempt in same]
     yield from (form for form in forms_of(patch) if form not in under_way)
     # A form that ends in a lowering would leave its Casts and Reshapes around that for nothing.
-    if not under_way:
+    if all(attempt.may_lower for attempt in same):
         yield from (rewrite for rewrite in all_rewrites().get(patch.op, []) if not rewrite.form)
         yield from _BODIES
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from onnx import TensorProto
 
-from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY
+from onnxfix.graph.dtypes import FLOAT, FLOATS, INT64, INTEGERS, NUMPY
 from onnxfix.graph.patch import MisfitError, Patch
 from onnxfix.rewrites import legacy
 
@@ -103,6 +104,17 @@ def _one_hot(patch: Patch, up: bool) -> None:
         patch.inputs[0] = op.Where(op.Less(op.cast(indices, FLOAT), 0), indices + depth, indices)
 
 
+def _pow(patch: Patch, up: bool) -> None:
+    """Before 12 the exponent has the base's type, which is a float."""
+    base, exponent = patch.fact(0).dtype, patch.fact(1).dtype
+    if up or not (base and exponent) or (base == exponent and base in FLOATS):
+        return
+    op = patch.builder
+    dtype = base if base in FLOATS and exponent != TensorProto.DOUBLE else TensorProto.DOUBLE
+    power = op.Pow(op.cast(patch.required(0), dtype), op.cast(patch.required(1), dtype))
+    patch.replace(op.cast(power, base)).grade = "rounding"
+
+
 def _squeeze(patch: Patch, up: bool) -> None:
     """An empty attribute means all axes of length 1. Runtimes differ on an empty input."""
     if up and patch.get("axes") == []:
@@ -170,6 +182,7 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "AveragePool": {19: _overhang, 22: _pool},
     "Clip": {11: _clip},
     "OneHot": {11: _one_hot},
+    "Pow": {12: _pow},
     "Squeeze": {13: _squeeze},
     "MaxPool": {22: _pool},
     "DFT": {20: _dft},

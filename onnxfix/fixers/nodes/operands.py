@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections import defaultdict
 from typing import Any
 
 from onnxfix.findings import names_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, dtype_text
-from onnxfix.graph.index import Node
-from onnxfix.graph.patch import Value
+from onnxfix.graph.dtypes import FLOAT, INT32, INT64, INTEGERS, dtype_text
+from onnxfix.graph.patch import Patch, Value
 from onnxfix.graph.roles import SETTINGS
-from onnxfix.graph.schemas import Schema
-from onnxfix.shapes import Fact, Facts
+from onnxfix.graph.schemas import Parameter, Schema
+from onnxfix.shapes import Fact
 from onnxfix.shapes.values import is_small
 
 
-def _constant(node: Node, position: int, facts: Facts) -> Fact | None:
-    fact = facts.input(node, position)
-    known = node.scope.constant(node.input(position)) is not None and fact.value is not None
-    return fact if known else None
-
-
-@lru_cache(maxsize=1024)
-def _index_positions(schema: Schema) -> list[int]:
-    """The inputs that take only integers of the index types, or only float."""
-    return [
-        position
-        for position, formal in enumerate(schema.inputs)
-        if (INT64 in formal.dtypes and len(formal.dtypes) <= 2 and formal.dtypes <= INTEGERS.keys())
-        or (formal.dtypes == {FLOAT} and formal.name == "scales")
-    ]
+def _is_index(formal: Parameter) -> bool:
+    """Whether the input takes only the index types, or is Resize's scales."""
+    if formal.dtypes == {FLOAT}:
+        return formal.name == "scales"
+    return INT64 in formal.dtypes and formal.dtypes <= {INT32, INT64}
 
 
 @rule("index-type", "error", repeats=True)
@@ -41,54 +30,42 @@ def index_type(context: Context) -> Faults:
     in the right type if that holds its values exactly; other readers keep the old one. A computed
     integer is widened with a Cast.
     """
-    facts = context.facts
-    mixed = set(facts.mixed_types)
-    for node in context.index.nodes():
-        schema = node.schema
-        if not (schema and node.inputs and (node in mixed or _index_positions(schema))):
+    for node in dict.fromkeys(context.facts.mixed_types):
+        if node.schema is None:
             continue
-        if node not in mixed and _has_index_types(node, schema, facts):
-            continue
-        patch, steps = None, []
-        for position, wanted in _wanted_types(node, schema, facts, node in mixed).items():
-            patch = patch or context.builder.patch(node)
-            if value := _converted(patch.required(position), wanted):
+        patch, steps = context.builder.patch(node), []
+        for position, wanted in _wanted_types(patch, node.schema).items():
+            old = patch.required(position)
+            if old.fact.dtype != wanted and (value := _converted(old, wanted)):
                 patch.set_input(position, value)
-                old = dtype_text(facts.input(node, position).dtype)
-                steps.append(f"'{node.inputs[position]}' from {old} to {dtype_text(wanted)}")
+                steps.append(f"{old.label} from {dtype_text(old.dtype)} to {dtype_text(wanted)}")
         if steps:
             yield Fault(node, f"convert {', '.join(steps)}", patch)
 
 
-def _has_index_types(node: Node, schema: Schema, facts: Facts) -> bool:
-    given = (at for at in _index_positions(schema) if node.input(at))
-    return all(facts.input(node, at).dtype in schema.inputs[at].dtypes for at in given)
-
-
-def _wanted_types(node: Node, schema: Schema, facts: Facts, mixed: bool) -> dict[int, int]:
-    wanted, indices = {}, _index_positions(schema)
-    for position in range(len(node.inputs)) if mixed else indices:
-        formal, dtype = schema.input(position), facts.input(node, position).dtype
-        if not (formal and dtype and node.input(position)):
-            continue
-        right = dtype if dtype in formal.dtypes or position not in indices else max(formal.dtypes)
-        peers = [
-            at
-            for at in range(len(node.inputs) if mixed and formal.variable else 0)
-            if (other := schema.input(at)) and other.variable == formal.variable
-        ]
-        dtypes = {facts.input(node, at).dtype for at in peers} - {0}
-        computed = {
-            facts.input(node, at).dtype for at in peers if not _constant(node, at, facts)
-        } - {0}
-        if len(dtypes) > 1 and position in indices:
-            right = INT64
-        elif len(dtypes) > 1 and dtypes <= INTEGERS.keys() and len(computed) < 2:
-            # Between constants alone the type is open, except for the wider one.
-            right = computed.pop() if computed else INT64 if INT64 in dtypes else dtype
-        if right != dtype:
-            wanted[position] = right
+def _wanted_types(patch: Patch, schema: Schema) -> dict[int, int]:
+    """By position, for the inputs whose right type is beyond doubt."""
+    groups: dict[Parameter | str, dict[int, Value]] = defaultdict(dict)
+    for position, value in enumerate(patch.inputs):
+        if (formal := schema.input(position)) and value and value.fact.dtype:
+            groups[formal.variable or formal][position] = value
+    wanted: dict[int, int] = {}
+    for values in groups.values():
+        formal = schema.input(min(values))
+        if formal and (dtype := _right_type(formal, list(values.values()))):
+            wanted |= dict.fromkeys(values, dtype)
     return wanted
+
+
+def _right_type(formal: Parameter, values: list[Value]) -> int | None:
+    dtypes = {value.dtype for value in values}
+    if _is_index(formal):
+        return None if len(dtypes) == 1 and dtypes <= formal.dtypes else max(formal.dtypes)
+    computed = {value.dtype for value in values if not value.is_constant or value.numbers is None}
+    if not dtypes <= INTEGERS.keys() or len(computed) > 1:
+        return None
+    # Between constants alone the type is open, except for the wider one.
+    return min(computed or dtypes & {INT64}, default=None)
 
 
 def _converted(value: Value, dtype: int) -> Value | None:

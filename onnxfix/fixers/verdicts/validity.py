@@ -100,7 +100,7 @@ def onnx_checker(context: Context) -> Faults:
     errors = {finding.rule for finding in context.remaining_errors()}
     if errors - {"dynamic-size", "target"} or not context.refusal:
         return
-    position = first_refused_node(context.index.weights.weightless(context.model))
+    position = first_refused_node(context.model)
     node = None if position is None else context.index.main.nodes[position]
     cause = _PREAMBLE.sub("", context.refusal).partition(" ==> ")[0].rstrip(". ")
     if node and node.inputs:

@@ -15,6 +15,7 @@ from onnxfix.graph.types import declared
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.inline import Body, Results
 from onnxfix.rewrites.lowering import EXACT, lowers
+from onnxfix.rewrites.lowerings.common import stacked
 from onnxfix.shapes.control import taken_branch
 
 
@@ -37,7 +38,7 @@ def loop(
     if most and not most.numbers:
         raise _unproven("its number of turns", most)
     turns = range(most.numbers[0]) if most and most.numbers else count()
-    inlined, state, rows = Body(op, body), list(initial), list[Results]()
+    inlined, state, rows = Body(op, body), list(initial), list[list[Value]]()
     # onnxruntime feeds the counter and the condition in the rank that the body declares.
     counter, flag = ([1] * len(declared(entry.type).dims or ()) for entry in body.input[:2])
     condition = condition or op.Reshape(op.const(True, BOOL), flag)
@@ -49,10 +50,11 @@ def loop(
         require_room(turn + 1, len(body.node))
         leading = op.Reshape(op.const(turn, INT64), counter), op.Reshape(condition, flag)
         condition, *results = inlined.inline([*leading, *state])
-        state, rows = results[: len(state)], [*rows, results[len(state) :]]
+        state = results[: len(state)]
+        rows.append(list(filter(None, results[len(state) :])))
     if not rows and len(op.lowered.outputs) > len(state):
         raise MisfitError("it never runs, so its stacked outputs have no shape")
-    return [*state, *(stack(op, column, 0) for column in zip(*rows, strict=True))]
+    return [*state, *(stacked(column, 0) for column in zip(*rows, strict=True))]
 
 
 @lowers("Scan", EXACT)
@@ -75,10 +77,10 @@ def scan(
     for slices in zip(*columns, strict=True):
         results = inlined.inline([*state, *slices])
         state = results[: len(state)]
-        rows.append(results[len(state) :])
+        rows.append(list(filter(None, results[len(state) :])))
     for at, column in enumerate(zip(*rows, strict=True)):
         ordered = column[::-1] if _entry(scan_output_directions, at) else column
-        state.append(stack(op, ordered, _entry(scan_output_axes, at)))
+        state.append(stacked(ordered, _entry(scan_output_axes, at)))
     return state
 
 
@@ -103,7 +105,3 @@ def unstack(op: Builder, x: Value, axis: int, nodes_each: int) -> list[Value]:
         raise MisfitError("it has no steps")
     require_room(steps, nodes_each)
     return [op.Gather(x, step, axis=axis) for step in range(steps)]
-
-
-def stack(op: Builder, values: Sequence[Value | None], axis: int) -> Value:
-    return op.Concat(*(op.Unsqueeze(value, [axis]) for value in values), axis=axis)

@@ -10,7 +10,8 @@ from typing import Any
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import ROUNDING, lowers
-from onnxfix.rewrites.lowerings.control import stack, unstack
+from onnxfix.rewrites.lowerings.common import stacked
+from onnxfix.rewrites.lowerings.control import unstack
 
 Activation = Callable[[Value], Value]
 Product = Callable[[Value], Value]  # with the weights of one direction
@@ -133,11 +134,11 @@ def unrolled(
         state = [op.Gather(given, side, axis=layout) if given else zeros for given in initial]
         step = partial(_STEPS[kind], cell, **variant)
         steps, state = _unroll(op, step, projected, state, lengths, is_backward)
-        outputs.append(stack(op, steps, layout))
+        outputs.append(stacked(steps, layout))
         finals.append(state)
     return [
-        stack(op, outputs, 1 + layout),
-        *(stack(op, v, layout) for v in zip(*finals, strict=True)),
+        stacked(outputs, 1 + layout),
+        *(stacked(v, layout) for v in zip(*finals, strict=True)),
     ]
 
 
