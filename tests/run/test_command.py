@@ -1,4 +1,4 @@
-"""The command: exit codes, reports, and batches."""
+"""The command: exit codes, reports, and many models."""
 
 import json
 import os
@@ -37,6 +37,8 @@ def test_demo_report(tmp_path):
         (["--check", examples.MODELS / "unused-initializer.onnxtxt"], 0, "clean"),
         ([BROKEN, "out.onnx"], 1, "faulty"),
         (["gone.onnx", "out.onnx"], 2, "failed"),
+        ([DEMO, "out.onnx", "--no-such-option"], 2, "failed"),
+        ([DEMO, "out.onnx", "--input-shape", "2x10"], 0, "fixed"),
         ([DEMO, "out.onnx", "--select", "no-such-rule"], 2, "failed"),
     ],
 )
@@ -115,6 +117,15 @@ def test_verbose_and_quiet(onnxfix_command, tmp_path):
     assert "s8" in onnxfix_command("in.onnx", "out.onnx", "-v")[1]
     assert onnxfix_command("in.onnx", "out.onnx", "-q") == (0, "", "")
     assert "768" in onnxfix_command(BROKEN, "out.onnx", "-q")[1]
+
+
+def test_notes_take_one_line_for_each_rule(onnxfix_command, tmp_path):
+    unused = ", ".join(f"float w{n} = {{1}}" for n in range(9))
+    model = build(f"g (float[-1] x) => (float[N] y) <{unused}> {{ y = Relu(x) }}")
+    onnx.save(model, tmp_path / "in.onnx")
+    for flags, count in (("", 1), ("--format=github", 1), ("-q", 0), ("-v --format=github", 9)):
+        report = onnxfix_command("--check", "in.onnx", *flags.split())[1]
+        assert report.count("unused-initializer") == count
 
 
 def test_names_stay_text(onnxfix_command, tmp_path):
