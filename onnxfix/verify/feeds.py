@@ -65,7 +65,9 @@ def mismatches(index: Index, feeds: Mapping[str, Any]) -> list[Finding]:
             arrays.update({} if kind.wrap else {name: array})
     if wrong_shapes := wrong_shapes + list(_dims_bound_twice(arrays, kinds)):
         return found + wrong_shapes
-    facts = infer(index, {name: _fact(array, kinds[name].dtype) for name, array in arrays.items()})
+    facts = infer(
+        index, {name: array_fact(array, kinds[name].dtype) for name, array in arrays.items()}
+    )
     return found + [
         _finding(str(conflict.node), f"with these inputs, {conflict.message}", **conflict.details)
         for conflict in facts.conflicts
@@ -86,7 +88,7 @@ def _finding(location: str, message: str, **details: Any) -> Finding:
     return Finding(MISMATCH, "error", location, message, details=details)
 
 
-def _fact(array: NDArray[Any], dtype: int) -> Fact:
+def array_fact(array: NDArray[Any], dtype: int) -> Fact:
     values = (array.astype(int) if array.dtype == bool else array).ravel()
     followed = _dtype_of(array) == dtype and array.size <= FOLLOWED.get(dtype, -1)
     return Fact(array.shape, tuple(values.tolist()) if followed else None, dtype)

@@ -2,18 +2,49 @@
 
 from __future__ import annotations
 
+import tempfile
+from pathlib import Path
+
+from onnxfix.errors import WriteError
 from onnxfix.findings import Verification
-from onnxfix.fixers.rule import Context
+from onnxfix.fixers.context import Context
 from onnxfix.storage.read import Stored
-from onnxfix.verify import session
 from onnxfix.verify.feeds import MISMATCH
+from onnxfix.verify.original import Original
+from onnxfix.verify.session import HarmError, Session
+from onnxfix.verify.stage import Staged
+from onnxfix.verify.summary import clauses
+from onnxfix.verify.target import can_run, check_target
+from onnxfix.verify.trials import find_trials
+
+_WORST_LAST = ("passed", "inconclusive", "failed")
 
 
 def verify(original: Stored, repaired: Stored, context: Context) -> Verification:
     if any(finding.rule == MISMATCH for finding in context.findings):
-        return Verification("inconclusive", "the given inputs do not fit, so nothing was run")
-    if context.invalid_text:
-        return Verification("inconclusive", "onnxruntime cannot be fed names that are not UTF-8")
-    batching = context.batching
-    rows = session.Rows(batching.inputs, batching.outputs, batching.size) if batching.size else None
-    return session.verify(original, repaired, context.samples, rows)
+        message = "the given inputs do not fit, so nothing was run"
+        return Verification("inconclusive", message, faulty=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
+            after = Staged(repaired, Path(folder, "repaired"), context)
+            before = Original(original, Path(folder, "original"), after, context)
+            return _judge(Session(before, after, find_trials(before, after, context), context))
+    except HarmError as error:
+        return Verification("failed", str(error))
+    except OSError as error:
+        message = f"--verify needs room for copies of the model in TMPDIR: {error.strerror}"
+        raise WriteError(message) from error
+
+
+def _judge(session: Session) -> Verification:
+    session.check()
+    target, in_target = session.context.target, []
+    if target.name and session.tried:
+        in_target.append(check_target(session, target))
+    runs_in_target = can_run(target) and any(not part.faulty for part in in_target)
+    parts = [*clauses(session, runs_in_target), *in_target]
+    # What is wrong comes first.
+    parts.sort(key=lambda part: part.status != "failed")
+    status = max((part.status for part in parts), key=_WORST_LAST.index)
+    message = "; ".join(part.message for part in parts)
+    return Verification(status, message, any(part.faulty for part in parts))
