@@ -247,10 +247,10 @@ class Worker:
             self.pool = ProcessPoolExecutor(1, FORK)
             return None
 
-    def failure(self, seed, modes=()):
+    def failure(self, seed, number, modes=()):
         """The case and its problem, if it has one."""
         AT_OUR_RISK.value = False
-        case = self(random_case, seed)
+        case = self(random_case, seed, number)
         if case is None or (modes and case.mode not in modes):
             return None
         problem = self(problem_of, case)
@@ -267,11 +267,11 @@ def main(seed, seconds, *modes):
     worker, end, kinds, count = Worker(), time.monotonic() + float(seconds), Counter(), 0
     while time.monotonic() < end:
         count += 1
-        if failure := worker.failure(f"{seed} {count}", modes):
+        if failure := worker.failure(seed, count, modes):
             kind = f"{failure[0].mode}: {kind_of(failure[1])}"
             kinds[kind] += 1
             if kinds[kind] == 1:
-                print(f"== random_case('{seed} {count}'), {failure[0].mode}")
+                print(f"== random_case({seed}, {count}), {failure[0].mode}")
                 print(worker.reproducer(*failure), flush=True)
     print(f"{kinds.total()} failures in {count} cases")
     for kind, times in kinds.most_common():

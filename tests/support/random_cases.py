@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import dataclass
+from functools import lru_cache
 
 import onnx
 from judges import copy_of, dims_of, graphs, real_shapes
@@ -32,9 +33,14 @@ class Case:
     is_honest: bool  # no annotation is false
 
 
-def random_case(seed):
-    rng = random.Random(seed)
-    model = pruned(random_graph(rng))
+@lru_cache(maxsize=1)
+def _graph(seed):
+    return pruned(random_graph(random.Random(seed)))
+
+
+def random_case(seed, number):
+    """A graph takes longer to find than to judge, so it serves several cases."""
+    model, rng = copy_of(_graph(f"{seed} {number // 4}")), random.Random(f"{seed} case {number}")
     mode, style = rng.choice(MODES), rng.choice(STYLES)
     is_static = mode in ("dynamic batch", "free an axis")
     spelling = SIZES[0] if is_static else rng.choice(SPELLINGS)
