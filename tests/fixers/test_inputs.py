@@ -45,7 +45,9 @@ def test_input_listed_twice_in_two_ways_is_not_guessed():
     assert "float[2] and as float[3]" in result.findings[0].message
 
 
-@pytest.mark.parametrize(("declared", "dims"), [("", [1, 2]), ("[2,1]", [1, 2]), ("[K,5]", ["K", 2])])
+@pytest.mark.parametrize(
+    ("declared", "dims"), [("", [1, 2]), ("[2,1]", [1, 2]), ("[K,5]", ["K", 2])]
+)
 def test_input_takes_the_shape_of_its_initializer(declared, dims):
     text = f"g (float[N,2] x, float{declared} w) => (float[?,2] y) <float[1,2] w = {{2,3}}> {{ y = Mul(x, w) }}"
     model = onnxfix.fix(build(text)).model

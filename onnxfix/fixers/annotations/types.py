@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import partial
 
 from onnx import helper
@@ -17,7 +18,7 @@ from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 
 
-@rule("stale-type", "error", repeats=True)
+@rule("stale-type", "error")
 def stale_type(context: Context) -> Faults:
     """An output or value_info declares another type than the graph computes.
 
@@ -28,15 +29,17 @@ def stale_type(context: Context) -> Faults:
     wrong = [claim for claim in context.claims if _is_wrong(context, claim)]
     castable = {claim.name: claim for claim in wrong if _can_cast(claim)}
     if castable and context.options.unsafe_fixes:
-        yield from map(_cast, castable.values())
-        return
+        yield from _casts(context, castable)
+        wrong = [c for c in wrong if c.name not in castable or c.scope is not context.index.main]
+        castable = {}
     for claim in wrong:
         old, new = claim.declared, _computed(context, claim)
         message = f"the graph computes another type: {old} -> {new}"
         if castable.get(claim.name) is claim:
             message += f"; to keep {dtype_text(old.dtype)} through a Cast, use --unsafe-fixes"
         yield Fault(claim, message, redeclare(claim, new))
-    yield from _parted_from_inputs(context, list(castable.values()))
+    if castable:
+        yield from _parted_from_inputs(context, list(castable.values()))
 
 
 def _without_optionals(wrap: tuple[str, ...]) -> list[str]:
@@ -74,19 +77,24 @@ def _can_cast(claim: Claim) -> bool:
     )
 
 
-def _cast(claim: Claim) -> Fault:
-    computed, wanted = dtype_text(claim.fact.dtype), dtype_text(claim.declared.dtype)
-    message = f"the graph computes {computed}; cast it to {wanted}, as declared"
-    return Fault(claim, message, partial(_append_cast, claim), unsafe=True)
+def _casts(context: Context, outputs: dict[str, Claim]) -> Faults:
+    entries = defaultdict(list)
+    for claim in context.claims:
+        if claim.name in outputs and claim.scope is context.index.main:
+            entries[claim.name].append(claim)
+    for name, output in outputs.items():
+        computed, wanted = dtype_text(output.fact.dtype), dtype_text(output.declared.dtype)
+        message = f"the graph computes {computed}; cast it to {wanted}, as declared"
+        yield Fault(output, message, partial(_append_cast, output, entries[name]), unsafe=True)
 
 
-def _append_cast(claim: Claim, editor: Editor) -> None:
+def _append_cast(output: Claim, entries: list[Claim], editor: Editor) -> None:
     """The Cast defines the name a second time, and the first definition gets a new one."""
-    node = editor.open(claim.scope.proto).node.add(
-        op_type="Cast", input=[claim.name], output=[claim.name]
-    )
-    node.attribute.append(helper.make_attribute("to", claim.declared.dtype))
-    editor.rename(claim.scope, claim.name)
+    name, dtype = output.name, output.declared.dtype
+    editor.open(output.scope.proto).node.append(helper.make_node("Cast", [name], [name], to=dtype))
+    editor.rename(output.scope, name)
+    for claim in entries:
+        editor.declare(claim.entry, claim.declared._replace(dtype=dtype))
 
 
 def _parted_from_inputs(context: Context, outputs: list[Claim]) -> Faults:
