@@ -192,6 +192,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A run makes many objects and little garbage. Looking for it early costs a third of the time.
     gc.set_threshold(200_000, 20, 20)
+    # numpy would start a thread for each core as it is imported, and they would have no work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="onnxfix")
     except KeyboardInterrupt:

@@ -1,6 +1,6 @@
 """Mutated and cut-off models: the outcome is a result or an OnnxFixError.
 
-`python tests/fuzz.py FIRST_SEED COUNT` runs longer than the test does.
+`python tests/support/fuzz.py FIRST_SEED COUNT` runs longer than the test does.
 """
 
 import contextlib
@@ -34,6 +34,8 @@ OPTIONS = [
     {"target": "tract"},
     {"opset": 11},
     {"opset": 21},
+    {"fold": True, "weights": "external"},
+    {"lower": ["functions", "contrib", "Split"]},
 ]
 
 
