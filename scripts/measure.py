@@ -19,11 +19,10 @@ from registry import has_body
 from onnxfix.graph.dtypes import NAMES, dtype_text
 from onnxfix.graph.schemas import NEWEST, history
 
-USUAL_OPSET = 18
-# IREE takes half a second for each probe, and its importer is written for opset 17 and later.
-OLDEST_OPSET = {"iree": 17}
-TYPES = {"iree": ("int64", "bool")}
+OLDEST_OPSET, USUAL_OPSET = 11, 18
 USUAL_TYPES = ("float", "float16", "int64", "int32", "bool", "uint8")
+# These take most of a second for each probe. They get a few forms in one opset, and variable sizes.
+SLOW, FEW = ("iree",), 6
 STATIC = ("qnn",)
 RANDOM = ("Bernoulli", "Dropout", "Multinomial")
 
@@ -33,8 +32,8 @@ class Trial:
 
     def __init__(self, target, given):
         self.target, self.results, self.opsets = target, [], {}
-        opset = self._find_opset(given[:2])
-        for probe in given:
+        opset = USUAL_OPSET if target in SLOW else self._find_opset(given[:2])
+        for probe in given[:FEW] if target in SLOW and given[0].op != "Cast" else given:
             moved = probe.in_opset(opset) if opset else None
             # An operator that is missing need not be tried in every form.
             if len(self.results) < 5 or self.passed:
@@ -69,7 +68,7 @@ class Trial:
             return USUAL_OPSET
         for first, end in zip(starts, [*starts[1:], NEWEST[""] + 1], strict=True):
             opset = min(max(first, USUAL_OPSET), end - 1)
-            if opset >= OLDEST_OPSET.get(self.target, 11):
+            if opset >= OLDEST_OPSET:
                 moved = list(filter(None, (probe.in_opset(opset) for probe in given)))
                 if moved:
                     works = any(not self.problem(probe) for probe in moved)
@@ -90,13 +89,16 @@ class Trial:
         for probe in self.passed:
             names = filter(None, probe.node.input)
             for name, operand in zip(names, probe.operands, strict=False):
-                if not operand.is_variable and operand.name not in tried:
+                is_wanted = self.target not in SLOW or operand.fact.dtype == TensorProto.INT64
+                if is_wanted and not operand.is_variable and operand.name not in tried:
                     tried.add(operand.name)
                     self._vary_input(probe, name)
+        if self.target in SLOW:
+            return
         if self.target not in STATIC:
             any(self.attempt(replace(probe, is_dynamic=True)) for probe in self.passed[:3])
         if base.main and history("", base.op) and base.op != "Cast":
-            for name in TYPES.get(self.target, USUAL_TYPES):
+            for name in USUAL_TYPES:
                 self.attempt(base.with_type(getattr(TensorProto, name.upper())))
 
     def _vary_input(self, probe, name):
