@@ -1,14 +1,16 @@
-"""Shape engines against the shapes that onnxruntime really produces, on the real models.
+"""Shape engines against the shapes that onnxruntime really produces, on the files as they are.
 
-Every engine gets the same model: without value_info and output shapes, and with a distinct
-identifier for each dynamic input dim. A tensor is exact if each of its dims is a number or a
-formula over those identifiers, and is right at both input sizes.
+A tensor of the main graph is exact if each of its dims is a number or a formula over the inputs'
+dim names, and is right for each set of inputs. It is open if it is not, though its shape does not
+depend on the data. `shapes.py NAME...` takes only those models.
 """
 
 import logging
 import math
+import re
 import sys
-import time
+import tempfile
+from collections import Counter
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -17,47 +19,39 @@ sys.path[:0] = [str(TESTS / "support"), str(TESTS / "real")]
 import judges
 import onnx
 import zoo
+from processes import header, row
 
-import onnxfix
-from onnxfix.graph.index import Index
-from onnxfix.graph.weights import Weights
-from onnxfix.shapes import infer
+from onnxfix.graph.roles import SETTINGS
 
-FUNCTIONS = {"floor": math.floor, "ceiling": math.ceil, "Min": min, "Max": max}
-FUNCTIONS["Mod"] = lambda a, b: a % b
-
-
-def prepared(name):
-    model = judges.without_annotations(onnx.load(zoo.model(name)))
-    names = {}
-    for entry in model.graph.input:
-        for axis, dim in enumerate(entry.type.tensor_type.shape.dim):
-            if dim.dim_value <= 0:
-                key = dim.dim_param if len(dim.dim_param) > 1 else (entry.name, axis)
-                dim.dim_param = names.setdefault(key, f"d{len(names)}")
-    return model
+FUNCTIONS = {"floor": math.floor, "ceiling": math.ceil, "Mod": lambda a, b: a % b}
+FUNCTIONS |= {"min": min, "max": max, "Min": min, "Max": max}
+# The inputs whose contents decide the shape of the result.
+DECIDING = {op: list(positions) for op, positions in SETTINGS.items()}
+DECIDING |= {op: [0] for op in ("NonZero", "Unique", "Tokenizer", "If")}
+DECIDING |= {"Compress": [1], "NonMaxSuppression": [0, 1], "Loop": [0, 1]}
 
 
-def with_onnxfix(model):
-    scalars = {entry.name: [] for entry in model.graph.input if judges.dims_of(entry) == []}
-    return onnxfix.fix(model, annotate=True, input_shapes=scalars).model
+def with_onnxfix(path):
+    with tempfile.TemporaryDirectory() as folder:
+        judges.command(path, Path(folder, "out.onnx"), "--annotate")
+        return onnx.load(Path(folder, "out.onnx"))
 
 
-def with_onnx(model):
-    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+def with_onnx(path):
+    return onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True)
 
 
-def with_onnxruntime(model):
+def with_onnxruntime(path):
     from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
-    return SymbolicShapeInference.infer_shapes(model, auto_merge=True)
+    return SymbolicShapeInference.infer_shapes(onnx.load(path), auto_merge=True)
 
 
-def with_onnx_shape_inference(model):
+def with_onnx_shape_inference(path):
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
-    return onnx_ir.to_proto(infer_symbolic_shapes(onnx_ir.from_proto(model)))
+    return onnx_ir.to_proto(infer_symbolic_shapes(onnx_ir.from_proto(onnx.load(path))))
 
 
 ENGINES = {
@@ -68,53 +62,94 @@ ENGINES = {
 }
 
 
+def shaped_by_data(model):
+    """The values whose shape may depend on the inputs' contents, read off the graph alone."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    data, shaped = {entry.name for entry in model.graph.input} - stored, set()
+    for node in model.graph.node:
+        bodies = [body for a in node.attribute if a.HasField("g") for body in judges.graphs(a.g)]
+        reads = {*node.input, *(name for b in bodies for inner in b.node for name in inner.input)}
+        deciding = {
+            name for at, name in enumerate(node.input) if at in DECIDING.get(node.op_type, ())
+        }
+        if reads & shaped or deciding & data:
+            shaped.update(node.output)
+            data.update(node.output)
+        elif reads & data and node.op_type not in ("Shape", "Size"):
+            data.update(node.output)
+    return shaped
+
+
+def value_of(dim, sizes):
+    """A declared dim as a number, or None unless it is a formula over these names."""
+    if not isinstance(dim, str):
+        return dim
+    if dim in sizes:
+        return sizes[dim]
+    names = "|".join(map(re.escape, sorted(sizes, key=len, reverse=True)))
+    text = (
+        re.sub(rf"(?<![\w.])({names})(?![\w.])", lambda found: str(sizes[found[0]]), dim)
+        if sizes
+        else dim
+    )
+    try:
+        return eval(text, {"__builtins__": {}}, FUNCTIONS)
+    except (NameError, SyntaxError, ZeroDivisionError):
+        return None
+
+
 def score(model, runs, shapes):
     """The names of the exact tensors, and of those with a false claim."""
     claims = judges.declared_dims(model)
     exact, false = set(shapes[0]), set()
     for feeds, real in zip(runs, shapes, strict=True):
-        sizes = judges.input_sizes(model, feeds) | FUNCTIONS
+        sizes = judges.input_sizes(model, feeds)
+        sizes.pop("?", None)  # it stands for several sizes
         for name, shape in real.items():
             dims = claims.get(name)
-            values = dims and [judges.value_of(dim, sizes) for dim in dims]
+            values = dims and [value_of(dim, sizes) for dim in dims]
             if values != list(shape):
                 exact.discard(name)
-            if values is not None and (
-                len(values) != len(shape)
-                or any(value not in (None, size) for value, size in zip(values, shape, strict=True))
-            ):
+            if values is not None and not agrees(values, shape):
                 false.add(name)
     return exact, false
 
 
-def walk_seconds(model):
-    """The first walk of a model: nothing of it is in the algebra's caches yet."""
-    index, started = Index(model, Weights()), time.perf_counter()
-    infer(index)
-    return time.perf_counter() - started, len(index.nodes())
+def agrees(values, shape):
+    pairs = zip(values, shape, strict=False)
+    return len(values) == len(shape) and all(value in (None, size) for value, size in pairs)
+
+
+def cell(counts):
+    parts = [f"{counts['exact']:,}"]
+    parts += [f"{counts[kind]:,} {kind}" for kind in ("open", "false", "crashed") if counts[kind]]
+    return ", ".join(parts)
 
 
 def main():
     logging.disable(logging.CRITICAL)
-    print("| Model | Tensors |", " | ".join(ENGINES), "| µs a node | onnxruntime's time / ours |")
-    print("|---" * (len(ENGINES) + 4) + "|")
+    header("Model", "Tensors", "Follow the data", *ENGINES)
+    sums = {tool: Counter() for tool in ENGINES}
+    tensors = Counter()
     for name in sys.argv[1:] or zoo.ZOO:
-        model, runs = prepared(name), zoo.feeds(name)
-        shapes, cells, slower = judges.real_shapes(model, runs), [], ""
-        seconds, nodes = walk_seconds(model)
-        for engine in ENGINES.values():
-            copy, started = judges.copy_of(model), time.perf_counter()
+        path, runs, cells = zoo.model(name), zoo.feeds(name), []
+        model = onnx.load(path)
+        shapes = judges.real_shapes(model, runs)
+        fixed = shapes[0].keys() - shaped_by_data(model)
+        for tool, engine in ENGINES.items():
             try:
-                annotated = engine(copy)
+                exact, false = score(engine(path), runs, shapes)
             except Exception:
+                sums[tool].update(open=len(fixed), crashed=1)
                 cells.append("crash")
                 continue
-            if engine is with_onnxruntime:
-                slower = f"{(time.perf_counter() - started) / seconds:.0f}"
-            exact, false = score(annotated, runs, shapes)
-            cells.append(f"{len(exact)}" + f", {len(false)} false" * bool(false))
-        row = name, len(shapes[0]), *cells, f"{seconds / nodes * 1e6:.0f}", slower
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+            counts = Counter(exact=len(exact), open=len(fixed - exact - false), false=len(false))
+            sums[tool].update(counts)
+            cells.append(cell(counts))
+        sizes = Counter(all=len(shapes[0]), data=len(shapes[0]) - len(fixed))
+        tensors.update(sizes)
+        row(name, *(f"{count:,}" for count in sizes.values()), *cells)
+    row("All", *(f"{count:,}" for count in tensors.values()), *map(cell, sums.values()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from onnxfix import limits
 from onnxfix.graph.index import Attributes, Node, Scope, attribute_value
 from onnxfix.shapes.algebra import broadcast, differ, maximum, minimum, operands
-from onnxfix.shapes.expr import Dim, Expr, lowest
+from onnxfix.shapes.expr import Dim, Expr, highest, lowest
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
 from onnxfix.shapes.rules import RULES
 from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readable
@@ -162,10 +162,11 @@ class Call:
 
     def need_at_least(self, axis: Axis, size: Dim, problem: str) -> None:
         dim = self.shape(axis[0])[axis[1]]
-        if self.at_most(dim, size - 1):
+        if highest(dim) < lowest(size):
             self.refuse(axis, problem)
-        self.require(size, "<=", dim)
-        self.walker.facts.bounds.note(dim, lowest(size))
+        if lowest(dim) < highest(size):
+            self.require(size, "<=", dim)
+            self.walker.facts.bounds.note(dim, lowest(size))
 
     def need_multiple(self, axis: Axis, divisor: Dim) -> None:
         dim = self.shape(axis[0])[axis[1]]
@@ -230,9 +231,7 @@ class Call:
 
 def plainest(*dims: Dim) -> Dim:
     """Of sizes that are equal in every run: a number, or else the shortest formula."""
-    return min(
-        dims, key=lambda d: (isinstance(d, Expr), bool(fresh_symbols(d)), len(str(d)), str(d))
-    )
+    return min(dims, key=lambda d: (isinstance(d, Expr), bool(fresh_symbols(d)), len(str(d))))
 
 
 def replaced(shape: Sequence[Dim], axis: int, dim: Dim) -> Shape:

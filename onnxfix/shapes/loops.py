@@ -161,6 +161,8 @@ class _Run:
 
     def _last_iteration(self, margin: Dim) -> Dim | None:
         """Counted from 1, for a loop that goes on while a falling margin is above 0."""
+        if margin == 0:
+            return 1
         first = substitute(margin, {self.iteration.text: 0})
         fall = first - substitute(margin, {self.iteration.text: 1})
         if self.is_inner(first) or not isinstance(fall, int) or fall <= 0:

@@ -90,9 +90,3 @@ def _fits(dim: Expr, dtype: int) -> bool:
         return True
     low, high = INTEGERS[dtype]
     return high >= min(dim.hi, LARGEST_SIZE) and low <= max(dim.lo, -LARGEST_SIZE)
-
-
-def constant_values(tensor: Any, weights: Any) -> tuple[Any, Any, int]:
-    from onnxfix.shapes.facts import tensor_fact
-
-    return tensor_fact(tensor, weights)[:3]

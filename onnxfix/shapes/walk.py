@@ -148,10 +148,7 @@ class Walker:
         self.visits.append((scope, env))
 
     def lookup(self, name: str) -> Fact:
-        for env in reversed(self.stack):
-            if name in env:
-                return env[name]
-        return UNKNOWN
+        return next((env[name] for env in reversed(self.stack) if name in env), UNKNOWN)
 
     def step(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         outputs = self._outputs(node, inputs)

@@ -50,7 +50,9 @@ def _ratio(top: Dim, bottom: Dim) -> Dim | Ratio:
 def scaled(dim: Any, scale: Any) -> Dim | Ratio | None:
     """A product of floats, where they compute it exactly."""
     a, b = _as_exact(dim), _as_exact(scale)
-    return _ratio(a.top * b.top, a.bottom * b.bottom) if a and b else None
+    if not a or not b or 0 in (a.top, b.top):  # a product with 0 may be -0.0
+        return None
+    return _ratio(a.top * b.top, a.bottom * b.bottom)
 
 
 def _lifted(

@@ -21,6 +21,12 @@ def _by_heads(call: Call, position: int, attribute: str) -> Shape:
     return shape[0], heads, shape[1], floordiv(shape[2], heads)
 
 
+def _width(call: Call, position: int) -> Dim:
+    """Of all heads together."""
+    shape = call.shape(position, 3, 4)
+    return shape[2] if len(shape) == 3 else shape[1] * shape[3]
+
+
 def _has_rank(call: Call, position: int, rank: int) -> bool:
     shape = call.input(position).shape
     return shape is not None and len(shape) == rank
@@ -136,7 +142,7 @@ def multi_head_attention(call: Call) -> list[Fact]:
         width = query[2] * query[4] if len(query) == 5 else query[2]
         return [Fact((*query[:2], width), None, dtype)]
     key, value = _by_heads(call, 1, "num_heads"), _by_heads(call, 2, "num_heads")
-    output = Fact((*query[:2], value[1] * value[3]), None, dtype)
+    output = Fact((*query[:2], _width(call, 2)), None, dtype)
     # With input 8, past and present share a buffer.
     if not _has_rank(call, 2, 3) or call.given(8) or (call.given(6) and not _has_rank(call, 6, 4)):
         return [output]
@@ -146,8 +152,7 @@ def multi_head_attention(call: Call) -> list[Fact]:
 
 @contrib("DecoderMaskedMultiHeadAttention", 11, f"{_SCORES} output_qk past_present_share_buffer")
 def decoder_masked_attention(call: Call) -> list[Fact]:
-    query, value = call.shape(0, 3), _by_heads(call, 2, "num_heads")
-    output = Fact((*query[:2], value[1] * value[3]), None, call.x.dtype)
+    output = Fact((*call.shape(0, 3)[:2], _width(call, 2)), None, call.x.dtype)
     shares = call.get("past_present_share_buffer", 0)
     return [output, *(_like(call.input(past)) if shares else UNKNOWN for past in (5, 6))]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxfix import limits
 from onnxfix.graph.dtypes import BOOL, INT64, INTEGERS
+from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.shapes.call import Call, UnprovenError
 from onnxfix.shapes.expr import lowest
 from onnxfix.shapes.facts import Fact, Ramp, Shape
@@ -21,8 +22,6 @@ UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh El
     Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
 BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
     Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
-REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum ReduceSumSquare"""
 _SAME_SHAPE = """CumProd GroupNormalization LogCumSumExp LpNormalization LRN ReverseSequence
     TensorScatter Trilu"""
 _FOLDS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
@@ -47,9 +46,15 @@ def softmax(call: Call) -> Fact:
 
 @infers("PRelu")
 def parametric_relu(call: Call) -> Fact:
-    if call.x.shape and call.input(1).shape and call.node.version >= 7:
-        call.broadcast([call.shape(), call.shape(1)])
-    return Fact(call.x.shape)
+    shape, slope = call.x.shape, call.input(1).shape
+    if shape is None or not slope or call.node.version < 7:
+        return Fact(shape)
+    # By the spec the slope never stretches the input, but in onnxruntime it does.
+    both = call.broadcast([shape, slope])
+    if len(both) > len(shape):
+        raise UnprovenError
+    pairs = zip(shape, both, strict=True)
+    return Fact(tuple(call.disputed() if dim == 1 and size != 1 else dim for dim, size in pairs))
 
 
 @infers("InstanceNormalization")
@@ -133,7 +138,7 @@ def dropout(call: Call) -> list[Fact]:
     return [Fact(call.x.shape)] * 2
 
 
-@infers(REDUCTIONS)
+@infers(" ".join(REDUCTIONS))
 def reduction(call: Call) -> Fact:
     keep = call.get("keepdims", 1)
     listed = call.dims(1, "axes") if call.given(1, "axes") else []

@@ -47,7 +47,8 @@ def concat(call: Call) -> Fact:
 
 
 def _shared(call: Call, positions: list[int], axis: int) -> Dim:
-    return plainest(*{call.same((positions[0], axis), (at, axis)) for at in positions})
+    agreed = dict.fromkeys(call.same((positions[0], axis), (at, axis)) for at in positions)
+    return plainest(*agreed)
 
 
 def _joined(call: Call, shape: Shape, axis: int) -> Values | None:
