@@ -24,6 +24,9 @@ import zoo
 from onnx import numpy_helper
 
 import onnxfix
+from onnxfix.graph.index import Index
+from onnxfix.graph.weights import Weights
+from onnxfix.verify.kernels import make_exact
 
 CACHE = ROOT / ".cache" / "rescue"
 REAL = "basic-pitch ppocr-cls silero magika ppocr-det nudenet ddddocr-old ppocr-rec minilm-int8"
@@ -44,8 +47,13 @@ class Case:
         self.shapes = {key: list(feed[key].shape) for key in feed if key not in SWITCHES}
 
     @cached_property
-    def expected(self):
-        return judges.run(judges.without_annotations(self.model), self.feed)
+    def references(self):
+        """onnxruntime's results. Its quantized kernels differ from their mathematics."""
+        plain = judges.without_annotations(self.model)
+        exact = judges.copy_of(plain)
+        make_exact(Index(exact, Weights()))
+        runs = [(exact, False), (plain, False), (plain, True)]
+        return [judges.run(model, self.feed, optimize) for model, optimize in runs]
 
     @cached_property
     def tolerance(self):
@@ -56,7 +64,11 @@ class Case:
         return 0.01 if onnx.TensorProto.FLOAT16 in types else 0.0
 
     def problem(self, target, model):
-        return runtimes.problem(target, model, self.feed, self.expected, self.tolerance)
+        """None if the runtime agrees with any of the references."""
+        result = runtimes.run(target, model, self.feed)
+        tolerance = max(self.tolerance, runtimes.loader(target).tolerance)
+        problems = [runtimes.difference(result, each, tolerance) for each in self.references]
+        return problems[0] if all(problems) else None
 
     def pinned(self):
         """With the sizes and switches that onnxfix gets as options."""

@@ -24,6 +24,8 @@ USUAL_TYPES = ("float", "float16", "int64", "int32", "bool", "uint8")
 # These take most of a second for each probe. They get a few forms in one opset, and variable sizes.
 SLOW, FEW = ("iree",), 6
 STATIC = ("qnn",)
+# Types that a runtime computes with, but cannot always hand back.
+UNREADABLE = {"tract": [TensorProto.INT64], "mnn": [TensorProto.UINT8]}
 RANDOM = ("Bernoulli", "Dropout", "Multinomial")
 
 
@@ -51,7 +53,7 @@ class Trial:
     def problem(self, probe):
         half = any(operand.fact.dtype == TensorProto.FLOAT16 for operand in probe.operands)
         tolerance = 1e9 if probe.op in RANDOM else 0.01 if half else 0
-        model = probe.with_float_outputs() if self.target == "tract" else probe.model
+        model = probe.with_float_outputs(UNREADABLE.get(self.target, ()))
         return runtimes.problem(self.target, model, probe.feed, probe.expected, tolerance)
 
     def attempt(self, probe):

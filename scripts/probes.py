@@ -21,7 +21,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxfix
 from onnxfix.fixers.fitting.node_forms import forms_of, main_operand, operands
-from onnxfix.graph.dtypes import FLOAT, INT64, NUMPY, dtype_text, first_ir_version
+from onnxfix.graph.dtypes import FLOAT, NUMPY, dtype_text, first_ir_version
 from onnxfix.graph.index import Index
 from onnxfix.graph.schemas import history
 from onnxfix.graph.weights import Weights
@@ -131,11 +131,11 @@ class Probe:
         is_flag = value in ("0", "1") and not re.search("axis|size|num_|start|end|group|^k$", name)
         return is_flag or not value.lstrip("-").isdigit()
 
-    def with_float_outputs(self):
-        """The model with a Cast after each int64 output, since tract cannot return some."""
+    def with_float_outputs(self, dtypes):
+        """The model with a Cast after each output of these types."""
         model = judges.copy_of(self.model)
         for entry in model.graph.output:
-            if entry.type.tensor_type.elem_type == INT64:
+            if entry.type.tensor_type.elem_type in dtypes:
                 cast = helper.make_node("Cast", [entry.name], [f"{entry.name}_float"], to=FLOAT)
                 model.graph.node.append(cast)
                 entry.name, entry.type.tensor_type.elem_type = cast.output[0], FLOAT

@@ -61,7 +61,7 @@ def check_table(table: dict[str, Any], path: Path) -> None:
         _check_operators([*table.get("operators", ()), *table.get("lacks", ())])
         _check_types(table.get("element_types", ()))
         _check_workarounds(table.get("workarounds", ()))
-        _require_known([table["loader"]] if "loader" in table else [], LOADERS, "loader")
+        _require_known(filter(None, [table.get("loader")]), LOADERS, "loader")
     except UsageError as error:
         raise UsageError(f"the target {path}: {error}") from None
 

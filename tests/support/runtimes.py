@@ -84,13 +84,16 @@ def run(target, model, feed):
 
 
 def problem(target, model, feed, expected, tolerance=0.0):
-    """None if the runtime gives the expected outputs. Element types may differ, as MNN's do."""
-    result = run(target, model, feed)
+    """None if the runtime gives the expected outputs."""
+    return difference(run(target, model, feed), expected, max(tolerance, loader(target).tolerance))
+
+
+def difference(result, expected, tolerance):
+    """Element types may differ, as MNN's do."""
     if isinstance(result, str):
         return result
     if len(result) != len(expected):
         return f"wrong results: {len(result)} outputs"
-    tolerance = max(tolerance, loader(target).tolerance)
     for at, (got, want) in enumerate(zip(result, expected, strict=True)):
         if found := _difference(got, want, tolerance):
             return f"wrong results: output {at} {found}"

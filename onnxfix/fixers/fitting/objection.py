@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, operands
+from onnxfix.graph.contrib import is_onnxruntimes
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.patch import Patch
+from onnxfix.graph.schemas import is_known_opset
 from onnxfix.rewrites.lowering import forms_of as reforms_of
 from onnxfix.targets.target import FUNCTIONS, Target
 
@@ -35,12 +37,20 @@ class Objector:
             return None if target.has(FUNCTIONS) else "has no local functions"
         if not target.has(patch.op):
             return f"lacks {patch.op}"
+        if self._is_foreign(patch):
+            return f"has no {patch.op} in opset {patch.version}"
         low, high = target.versions.get(patch.op, (patch.version, patch.version))
         if not low <= patch.version <= high:
             return f"has {patch.op} only in opsets {low} to {high}"
         given = operands(patch)
         reason = self._types(patch.op, given) or self._rank(given) or self._form(patch, given)
         return reason or self._bug(patch)
+
+    def _is_foreign(self, patch: Patch) -> bool:
+        """In the default domain, though not in its opset. onnxruntime has some of its own there."""
+        if patch.domain or patch.schema or not is_known_opset("", patch.version):
+            return False
+        return not (self.target.release and patch.node and is_onnxruntimes(patch.node))
 
     def _bug(self, patch: Patch) -> str | None:
         named = (form.form for form in reforms_of(patch) if form.form in self.target.workarounds)
