@@ -70,6 +70,12 @@ def test_a_long_stretch_above_the_rank_is_written_once(tmp_path):
     assert len(model.graph.node) <= 602
 
 
+def test_an_operator_that_is_lacking_too_is_lowered_below_the_rank(tmp_path):
+    case = case_of("20: (float[32] x) => (float[2,2] y) <int64[5] a = {2,2,2,2,2}, int64[3] axes = {1,2,3}> { h = Reshape(x, a) g = Gelu(h) y = ReduceL2<keepdims = 0>(g, axes) }")
+    path = target(tmp_path, 'max_rank = 4\nlacks = ["Gelu", "ReduceL2"]')
+    assert_right(case, *rewritten(case, target=path))
+
+
 def test_an_input_above_the_rank_is_refused(tmp_path):
     case = case_of("17: (float[2,2,2,2,2] x) => (float[2,16] y) { y = Flatten(x) }")
     with pytest.raises(RefusedError, match="'x'"):
@@ -97,3 +103,9 @@ def test_a_refused_type_goes_through_casts(op, dtype, grade, text, tmp_path):
     if grade == "approximate":
         with pytest.raises(RefusedError, match="--unsafe-fixes"):
             rewritten(case, target=path)
+
+
+def test_a_number_that_the_narrower_type_cannot_hold_is_never_cut(tmp_path):
+    case = case_of("20: (int64[5] x) => (int64[5] y) <int64 k = {8589934592}> { y = Add(x, k) }")
+    with pytest.raises(RefusedError):
+        rewritten(case, target=target(tmp_path, '[types]\nAdd = ["int32"]'), unsafe_fixes=True)

@@ -4,9 +4,9 @@ A case is "opset: graph" in ONNX's text syntax, and the arrays for the inputs th
 """
 
 import numpy as np
-from judges import build, dims_of
+from judges import dims_of
 from lowered import judged_by_onnxruntime
-from onnx import helper
+from onnx import helper, parser
 
 EXTREMES = [-np.inf, -1e30, -200, -20, -1, -0.0, 0, 1e-20, 0.5, 20, 200, 1e30, np.inf, np.nan]
 
@@ -22,7 +22,7 @@ def add(names, text, **feeds):
 
 
 # Infinities, NaN and what overflows.
-add("Abs Ceil Elu Erf Floor HardSigmoid LeakyRelu Neg Relu Round Selu Sigmoid Softplus Tanh", "17: (float[14] x) => (float[14] y) { y = OP(x) }", x=EXTREMES)
+add("Abs Atan Ceil Cosh Sinh Elu Erf Floor HardSigmoid LeakyRelu Neg Relu Round Selu Sigmoid Softplus Tanh", "17: (float[14] x) => (float[14] y) { y = OP(x) }", x=EXTREMES)
 add("Clip Reciprocal", "17: (float[14] x) => (float[14] y) { y = OP(x) }", x=EXTREMES)
 add("IsInf IsNaN", "17: (float[14] x) => (bool[14] y) { y = OP(x) }", x=EXTREMES)
 add("Gelu Mish", "20: (float[11] x) => (float[11] y) { y = OP(x) }", x=EXTREMES[1:12])
@@ -52,6 +52,8 @@ add("Pad", '19: (float[1,3] x) => (float[3,14] y) <int64[4] p = {1, 7, 1, 4}> { 
 add("Pad", '13: (float[2,6] x) => (float[2,7] y) <int64[4] p = {0, -2, 0, 3}> { y = Pad<mode = "reflect">(x, p) }')
 add("Einsum", '12: (float[2,1,3] a, float[4,3,5] b, float[5] c) => (float[2,4] y) { y = Einsum<equation = "ijk,jkl,l->ij">(a, b, c) }')
 add("Einsum", '12: (float[2,3,4,5] a, float[3,6,5] b) => (float[2,3,4,6] y) { y = Einsum<equation = "bhwc,hkc->bhwk">(a, b) }')
+add("Resize", '13: (float[1,1,2,3] x) => (float[1,1,6,6] y) <float[4] s = {1, 1, 3, 2}> { y = Resize(x, , s) }')
+add("Resize", '13: (float[1,1,5,3] x) => (float[1,1,1,7] y) <int64[4] s = {1, 1, 1, 7}> { y = Resize<mode = "cubic", coordinate_transformation_mode = "pytorch_half_pixel">(x, , , s) }')
 
 # Attention.
 add("Attention", "23: (float[1,4,3,8] q, float[1,2,3,8] k, float[1,2,3,8] v, bool[3,3] m) => (float[1,4,3,8] y) { y = Attention(q, k, v, m) }", m=[0, 0, 0, 1, 0, 0, 1, 1, 1])
@@ -88,6 +90,17 @@ for norm in ("MAX", "L1", "L2"):
     add("ai.onnx.ml.Normalizer", f'13: (float[3,2] x) => (float[3,2] y) {{ y = OP<norm = "{norm}">(x) }}', x=[0, 0, 1, -3, -2, -1])
 add("ai.onnx.ml.OneHotEncoder", "13: (int64[3,1] x) => (float[3,1,2] y) { y = OP<cats_int64s = [4, 2]>(x) }", x=[2, 4, 9])
 add("ai.onnx.ml.LinearRegressor", "13: (float[3,2] x) => (float[3,2] y) { y = OP<coefficients = [1.0, 2.0, 3.0, 4.0], intercepts = [0.5, 1.0], targets = 2>(x) }")
+TREES = """nodes_treeids = [0,0,0,0,0,1,1,1], nodes_nodeids = [0,1,2,3,4,0,1,2], nodes_featureids = [0,1,0,0,0,1,0,0],
+    nodes_modes = ["BRANCH_LEQ","BRANCH_LEQ","LEAF","LEAF","LEAF","BRANCH_LEQ","LEAF","LEAF"], nodes_values = [0.5,-1.0,0.0,0.0,0.0,2.0,0.0,0.0],
+    nodes_truenodeids = [1,3,0,0,0,1,0,0], nodes_falsenodeids = [2,4,0,0,0,2,0,0], nodes_missing_value_tracks_true = [1,0,0,0,0,0,0,0]"""
+SAMPLES = [0.5, -1, 0, 3, 1, 0, np.nan, -2, 4, np.nan]
+add("ai.onnx.ml.TreeEnsembleRegressor", f'13: (float[5,2] x) => (float[5,1] y) {{ y = OP<{TREES}, n_targets = 1, base_values = [3.0], aggregate_function = "AVERAGE", target_treeids = [0,0,0,1,1], target_nodeids = [2,3,4,1,2], target_ids = [0,0,0,0,0], target_weights = [1.0,2.0,4.0,8.0,16.0]>(x) }}', x=SAMPLES)
+for count, scoring in (
+    (3, 'classlabels_int64s = [5,6,7], class_ids = [0,1,2,0,2], class_weights = [1.0,2.0,4.0,1.5,-1.0], base_values = [0.1,0.2,0.3], post_transform = "SOFTMAX"'),
+    (2, "classlabels_int64s = [5,6], class_ids = [0,0,0,0,0], class_weights = [0.0,0.5,0.25,0.1,0.25]"),
+    (2, 'classlabels_int64s = [5,6], class_ids = [0,0,0,0,0], class_weights = [1.0,-2.0,0.5,0.1,-1.0], base_values = [0.2], post_transform = "LOGISTIC"'),
+):
+    add("ai.onnx.ml.TreeEnsembleClassifier", f"13: (float[5,2] x) => (int64[5] y, float[5,{count}] z) {{ y, z = OP<{TREES}, class_treeids = [0,0,0,1,1], class_nodeids = [2,3,4,1,2], {scoring}>(x) }}", x=SAMPLES)
 for transform in ("LOGISTIC", "SOFTMAX"):
     add("ai.onnx.ml.LinearClassifier", f'13: (float[5,2] x) => (int64[5] y, float[5,2] z) {{ y, z = OP<coefficients = [1.0, 2.0, -1.0, -2.0], intercepts = [0.5, -0.5], classlabels_ints = [3, 7], post_transform = "{transform}">(x) }}')
 # fmt: on
@@ -99,8 +112,8 @@ def own_cases(op):
 
 def case_of(text, /, **given):
     opset, graph = text.split(": ", 1)
-    domains = {"ai.onnx.ml": 1} if "ai.onnx.ml" in graph else {}
-    model = build(f"g {graph}", int(opset), 10, domains)
+    imports = f'"": {opset}' + (', "ai.onnx.ml": 1' if "ai.onnx.ml" in graph else "")
+    model = parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {graph}")
     rng, feeds = np.random.default_rng(0), {}
     for entry in model.graph.input:
         dtype = helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)

@@ -12,13 +12,13 @@ from onnxfix.rewrites.lowerings.common import (
     arange,
     is_float,
     largest,
+    polynomial,
     require_float,
     widened,
 )
 
-# erf(x) = tanh(x * P(x * x)) on [-4, 4], fitted to the precision of float32. Highest power first.
-_ERF_POLYNOMIAL = [1.41905085e-7, -5.6692095e-6, 8.76408534e-5, -6.19791802e-4, -1.91824855e-4]
-_ERF_POLYNOMIAL += [0.102769054, 1.12837927]
+# erf(x) = tanh(x * P(x * x)) on [-4, 4], fitted to the precision of float32.
+_ERF = 1.12837927, 0.102769054, -1.91824855e-4, -6.19791802e-4, 8.76408534e-5, -5.6692095e-6, 1.41905e-7
 
 
 @lowers("Gelu", ROUNDING)
@@ -37,11 +37,7 @@ def erf(op: Builder, x: Value) -> Value:
     if x.dtype == TensorProto.DOUBLE:
         op.loosen(APPROXIMATE)
     inner = op.Clip(widened(x), -4, 4)
-    square = inner * inner
-    factor = op.like(_ERF_POLYNOMIAL[0], inner)
-    for coefficient in _ERF_POLYNOMIAL[1:]:
-        factor = square * factor + coefficient
-    return op.cast(op.Tanh(inner * factor), x.dtype)
+    return op.cast(op.Tanh(inner * polynomial(inner * inner, _ERF)), x.dtype)
 
 
 @lowers("Relu", EXACT)

@@ -116,6 +116,14 @@ def total(values: Iterable[Value]) -> Value:
     return reduce(add, values)
 
 
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    y = x.builder.like(coefficients[-1], x)
+    for coefficient in reversed(coefficients[:-1]):
+        y = x * y + coefficient
+    return y
+
+
 def elements(vector: Value) -> list[Size]:
     """Of an int64 list, each a number where it is proven."""
     items = vector.fact.value or [None] * vector.number(0)
@@ -125,7 +133,7 @@ def elements(vector: Value) -> list[Size]:
 
 def dim_of(size: Size) -> Dim | None:
     """What is proven about it."""
-    return size if isinstance(size, int) else size.fact.first  # type: ignore[no-any-return]
+    return size if isinstance(size, int) else size.fact.first
 
 
 def arange(op: Builder, size: Size) -> Value:

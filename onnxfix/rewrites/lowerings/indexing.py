@@ -125,7 +125,7 @@ def scatter_elements(
     if reduction != "none":
         raise MisfitError(f"its rewrite is not written for the reduction '{reduction}'")
     chosen = constant_array(indices, "indices")
-    places = list(np.indices(chosen.shape))
+    places: list[NDArray[Any]] = [*np.indices(chosen.shape)]
     places[position(x, axis)] = chosen
     return _scattered(x, tuple(places), updates)
 

@@ -29,7 +29,7 @@ _CONCATENATED_COPIES = 8  # more of them are written with Expand
 def identity(op: Builder, x: Value) -> Value:
     """Before an output of the graph it becomes a Reshape."""
     is_output = (op.lowered.outputs[0] or x).name in op.scope.outputs
-    return op.Reshape(x, op.Shape(x), allowzero=1) if is_output else x
+    return op.Reshape(x, op.Shape(x)) if is_output else x
 
 
 @lowers("Dropout", EXACT)
@@ -40,7 +40,7 @@ def dropout(
     if training and any(constant(training, "training_mode")):
         raise MisfitError("it is in training mode; export the model for inference")
     mask = op.Expand(op.const(True), op.Shape(x)) if op.lowered.needs(1) else None
-    return [op.Identity(x), mask]
+    return [x, mask]
 
 
 @lowers("Split", EXACT)

@@ -1,8 +1,10 @@
 """The numeric operators of ai.onnx.ml, which few runtimes but onnxruntime have."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxfix.graph.dtypes import FLOAT, INT64, INTEGERS, NUMPY, dtype_text
 from onnxfix.graph.patch import MisfitError, Value
@@ -11,14 +13,14 @@ from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.common import product, reshape
 
 
-def _as_rows(x: Value) -> Value:
+def as_rows(x: Value) -> Value:
     """A vector is one sample."""
     return x.builder.Unsqueeze(x, [0]) if x.rank == 1 else x
 
 
 @lowers("ai.onnx.ml.ArrayFeatureExtractor", EXACT)
 def array_feature_extractor(op: Builder, x: Value, indices: Value) -> Value:
-    rows = _as_rows(x)
+    rows = as_rows(x)
     return op.Gather(rows, reshape(indices, [product(op.sizes(indices))]), axis=rows.rank - 1)
 
 
@@ -97,20 +99,30 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Value]:
     """With a row of coefficients for each class."""
-    labels = np.array(classlabels_ints, np.int64) if classlabels_ints else None
-    labels = np.array(classlabels_strings or [], object) if labels is None else labels
-    transforms = {"NONE": lambda x: x, "LOGISTIC": op.Sigmoid, "SOFTMAX": op.Softmax}
-    if post_transform not in transforms:
-        raise MisfitError(f"its rewrite is not written for post_transform={post_transform}")
+    labels = class_labels(classlabels_ints, classlabels_strings)
     if len(labels) != len(intercepts) or len(labels) < 2:
         raise MisfitError("its rewrite needs a row of coefficients for each class")
     scores = _scores(x, coefficients, intercepts)
     winner = op.ArgMax(scores, axis=1, keepdims=0)
-    return [op.Gather(labels, winner), transforms[post_transform](scores)]
+    return [op.Gather(labels, winner), transformed(scores, post_transform)]
+
+
+def class_labels(numbers: list[int] | None, texts: list[str] | None) -> NDArray[Any]:
+    return np.array(numbers, np.int64) if numbers else np.array(texts or [], object)
+
+
+def transformed(scores: Value, post_transform: str) -> Value:
+    if post_transform == "LOGISTIC":
+        return scores.builder.Sigmoid(scores)
+    if post_transform == "SOFTMAX":
+        return scores.builder.Softmax(scores, axis=1)
+    if post_transform != "NONE":
+        raise MisfitError(f"its rewrite is not written for post_transform={post_transform}")
+    return scores
 
 
 def _scores(x: Value, coefficients: list[float], intercepts: list[float]) -> Value:
     if not intercepts or len(coefficients) % len(intercepts):
         raise MisfitError("its coefficients and intercepts do not fit one another")
     weights = np.array(coefficients, np.float32).reshape(len(intercepts), -1).T
-    return _as_rows(x.builder.cast(x, FLOAT)) @ weights + intercepts
+    return as_rows(x.builder.cast(x, FLOAT)) @ weights + intercepts

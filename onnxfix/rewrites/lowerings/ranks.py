@@ -7,6 +7,7 @@ written from the last tensors that were low enough, and the nodes between them l
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import groupby
 from typing import Any
@@ -45,17 +46,18 @@ def high_rank(op: Builder, patch: Patch) -> Outputs | None:
 
     Rounding where the elements are summed.
     """
-    reads_too_high = any(map(_is_too_high, filter(None, patch.inputs)))
-    if patch.op in _RESHAPING.split() and not reads_too_high:
-        return None
-    try:
-        views = _output_views(patch)
-    except MisfitError:
-        if reads_too_high:
-            raise
-        return None  # the rank may not be the cause
     if any(map(_is_too_high, filter(None, patch.outputs))):
-        return None
+        return None  # it goes with its last reader
+    if any(map(_is_too_high, filter(None, patch.inputs))):
+        op.attempts[-1].may_lower = True
+        _merge_sources(patch)
+        return _shaped(_merged(patch))
+    with suppress(MisfitError):  # the rank may not be the cause
+        return None if patch.op in _RESHAPING.split() else _shaped(_merged(patch))
+    return None
+
+
+def _shaped(views: list[View | None]) -> Outputs:
     return [view and view.shaped(view.sizes) for view in views]
 
 
@@ -82,39 +84,50 @@ def _view(value: Value) -> View:
         flat = copy(value.tensor)
         flat.dims[:] = [product(flat.dims[:])]  # type: ignore[list-item]
         return View(op.stored(flat, value.name), op.sizes(value))
-    node = op.scope.producers.get(value.name)
-    if node is None:
+    if (op.scope, value.name) not in op.memo:
         raise MisfitError(f"{value.label} has that rank from the start")
-    if node.op not in _MERGERS:
-        raise MisfitError(f"{node.label} cannot work on a lower rank")
-    view = _output_views(op.patch(node))[node.outputs.index(value.name)]
-    assert view is not None
-    return view
-
-
-def _output_views(patch: Patch) -> list[View | None]:
-    """Made once for a node of the graph, so that all its readers share the new nodes."""
-    op = patch.builder
-    if patch.node is None:
-        return _merged(patch)
-    key = high_rank, patch.node
-    if key not in op.memo:
-        try:
-            op.memo[key] = _merged(patch), op.lowered.grade
-        except MisfitError as error:
-            op.memo[key] = str(error), EXACT
-    views, grade = op.memo[key]
-    if isinstance(views, str):
-        raise MisfitError(views)
+    made: View | str
+    made, grade = op.memo[op.scope, value.name]
+    if isinstance(made, str):
+        raise MisfitError(made)
     op.loosen(grade)
-    return list(views)
+    return made
+
+
+def _merge_sources(patch: Patch) -> None:
+    """Note a view, or why there is none, for each high tensor that leads to the node.
+
+    All its readers share that view. A long stretch would be too deep for recursion.
+    """
+    op = patch.builder
+    stack = _unmerged_sources(patch)
+    while stack:
+        if sources := _unmerged_sources(stack[-1]):
+            stack.append(sources[0])
+            continue
+        source = stack.pop()
+        made: Sequence[View | str | None]
+        try:
+            made = _merged(source)
+        except MisfitError as error:
+            made = [str(error)] * len(source.outputs)
+        for output, view in zip(source.outputs, made, strict=False):
+            if output:
+                op.memo.setdefault((op.scope, output.name), (view, op.lowered.grade))
+
+
+def _unmerged_sources(patch: Patch) -> list[Patch]:
+    op = patch.builder
+    high = [x.name for x in patch.inputs if x and x.tensor is None and _is_too_high(x)]
+    nodes = [op.scope.producers.get(name) for name in high if (op.scope, name) not in op.memo]
+    return [op.patch(node) for node in nodes if node]
 
 
 def _merged(patch: Patch) -> list[View | None]:
     op, modern = patch.builder, convert(patch.copy(), max(patch.version, WRITTEN_IN))
-    if modern.replacement is not None or modern.op != patch.op:
-        raise MisfitError(f"{patch.op} of opset {patch.version} cannot work on a lower rank")
-    results = _MERGERS[patch.op](op, modern)
+    if modern.op not in _MERGERS or modern.replacement is not None:
+        raise MisfitError(f"{patch.node.label if patch.node else patch.op} needs its high rank")
+    results = _MERGERS[modern.op](op, modern)
     known = [size for value in filter(None, patch.inputs) for size in _known_sizes(value)]
     return [
         View(result, _sizes(output, result, known)) if result and output else None

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import reduce
+from typing import Any
 
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.patch import Value
@@ -19,7 +20,6 @@ from onnxfix.rewrites.lowerings.common import (
 from onnxfix.rewrites.lowerings.layout import folded
 
 Tap = tuple[Value, Value | None]  # a pixel along one axis, and its weight
-_CUBIC_COEFFICIENT = -0.75
 
 
 @lowers("GridSample", ROUNDING)
@@ -63,17 +63,18 @@ def _taps(place: Value, mode: str) -> list[Tap]:
     index, rest = op.cast(below, INT64), place - below
     if mode == "linear":
         return [(index, 1 - rest), (index + 1, rest)]
-    weights = _cubic_far(rest + 1), _cubic_near(rest), _cubic_near(1 - rest), _cubic_far(2 - rest)
+    weights = cubic_far(rest + 1), cubic_near(rest), cubic_near(1 - rest), cubic_far(2 - rest)
     return [(index + offset, weight) for offset, weight in enumerate(weights, -1)]
 
 
-def _cubic_near(distance: Value) -> Value:
-    a = _CUBIC_COEFFICIENT
+def cubic_near(distance: Any, a: float = -0.75) -> Any:
+    """The weight of a pixel within a distance of 1, for values or arrays."""
     return (distance * (a + 2) - (a + 3)) * distance * distance + 1
 
 
-def _cubic_far(distance: Value) -> Value:
-    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC_COEFFICIENT
+def cubic_far(distance: Any, a: float = -0.75) -> Any:
+    """And of one between 1 and 2."""
+    return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
 def _inside(index: Value, size: Size, padding_mode: str, align_corners: int) -> Value:

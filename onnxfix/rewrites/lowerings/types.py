@@ -1,7 +1,7 @@
 """An element type that is refused for an operator: the node works on another, between Casts."""
 
-import itertools
 from collections import defaultdict
+from typing import Any
 
 from onnx import TensorProto as T
 
@@ -67,11 +67,7 @@ def element_type(op: Builder, patch: Patch) -> list[Value | None] | None:
     """
     for grade, dtypes in _choices(patch):
         try:
-            inputs = [
-                x and op.cast(x, dtypes.get(at, x.dtype)) for at, x in enumerate(patch.inputs)
-            ]
-            pairs = zip(op.again(patch, *inputs), patch.outputs, strict=False)
-            results = [new and old and op.cast(new, old.dtype) for new, old in pairs]
+            results = _between_casts(patch, dtypes)
         except MisfitError:
             continue
         op.loosen(grade)
@@ -79,16 +75,34 @@ def element_type(op: Builder, patch: Patch) -> list[Value | None] | None:
     return None
 
 
+def _between_casts(patch: Patch, dtypes: dict[int, int]) -> list[Value | None]:
+    op, inputs = patch.builder, list(patch.inputs)
+    for at, dtype in dtypes.items():
+        inputs[at] = op.cast(patch.required(at), dtype)
+    results = op.again(patch, *inputs)
+    if patch.op in ("ReduceMax", "ReduceMin") and _may_give_limit(patch):
+        low, high = _RANGES[patch.fact().dtype]
+        results = [op.Max(results[0], low) if patch.op == "ReduceMax" else op.Min(results[0], high)]
+    pairs = zip(results, patch.outputs, strict=False)
+    return [op.cast(new, old.dtype) if new and old else None for new, old in pairs]
+
+
+def _may_give_limit(patch: Patch) -> bool:
+    """The extreme of no elements is the limit of the type that it was computed in."""
+    x = patch.fact()
+    is_filled = x.shape is not None and all(lowest(dim) > 0 for dim in x.shape)
+    return not is_filled and x.dtype not in (*FLOATS, T.INT64, T.UINT64)
+
+
 def _choices(patch: Patch) -> list[tuple[Grade, dict[int, int]]]:
     """New types by position: the most exact first, and among those the fewest changes."""
-    options = [[(EXACT, {}), *_options(patch, group)] for group in _groups(patch)]
-    choices = [
-        (
-            loosest(*(grade for grade, _ in parts)),
-            {a: t for _, new in parts for a, t in new.items()},
-        )
-        for parts in itertools.product(*options)
-    ]
+    choices: list[tuple[Grade, dict[int, int]]] = [(EXACT, {})]
+    for group in _groups(patch):
+        choices += [
+            (loosest(grade, own_grade), dtypes | own)
+            for own_grade, own in _options(patch, group)
+            for grade, dtypes in choices
+        ]
     return sorted(choices[1:], key=lambda choice: (_GRADES.index(choice[0]), len(choice[1])))
 
 
@@ -108,33 +122,29 @@ def _grade(patch: Patch, group: list[int], new: int) -> Grade | None:
     if old == T.DOUBLE:
         return APPROXIMATE
     if old in FLOATS:
-        return EXACT if selects else ROUNDING
-    if patch.op in _INDEXING and group == [1]:  # a valid index is below the size of an axis
-        return EXACT if _holds(new, patch.fact().shape) else APPROXIMATE
-    if not (selects or patch.op in _WRAPPING) or not _keeps_meaning(patch, old, new):
+        return EXACT if selects or patch.op == "Cast" else ROUNDING
+    if patch.op in _INDEXING and group == [1]:
+        return EXACT  # a valid index is below the size of an axis
+    if not selects and not _wraps_alike(patch.op, old, new):
         return None
     if new in INTEGERS and _RANGES[new][1] >= _RANGES[old][1]:
         return EXACT
-    values = [patch.inputs[at] for at in group] + ([] if selects else patch.outputs)
-    is_proven = all(_holds(new, _bounds(value)) for value in values if value)
-    return EXACT if is_proven else APPROXIMATE
+    verdicts = [_holds(new, patch.fact(at).value or _RANGES[old]) for at in group]
+    if any(patch.numbers(at) and not holds for at, holds in zip(group, verdicts, strict=True)):
+        return None  # such as the largest int64 at the end of a Slice
+    results_fit = selects or all(y is None or _holds(new, y.fact.value) for y in patch.outputs)
+    return EXACT if all(verdicts) and results_fit else APPROXIMATE
 
 
-def _keeps_meaning(patch: Patch, old: int, new: int) -> bool:
-    if patch.op in ("ReduceMax", "ReduceMin"):  # of no elements they give the type's limit
-        return 0 not in (patch.fact().shape or ())
+def _wraps_alike(op: str, old: int, new: int) -> bool:
     if old == T.BOOL:
-        return patch.op in _SELECTING or patch.op == "Cast"
-    return new in INTEGERS or patch.op not in ("Div", "Mod", "Cast")
+        return op == "Cast"
+    return op in _WRAPPING and (new in INTEGERS or op not in ("Cast", "Div", "Mod"))
 
 
-def _bounds(value: Value) -> tuple[Dim, ...] | None:
-    """Its elements, or else the limits of its type."""
-    if value.fact.value is not None and None not in value.fact.value:
-        return value.fact.value
-    return (0, 1) if value.dtype == T.BOOL else INTEGERS.get(value.dtype)
-
-
-def _holds(dtype: int, numbers: tuple[Dim, ...] | None) -> bool:
+def _holds(dtype: int, numbers: tuple[Any, ...] | None) -> bool:
     low, high = _RANGES[dtype]
-    return numbers is not None and all(low <= lowest(n) and highest(n) <= high for n in numbers)
+    return numbers is not None and all(
+        isinstance(number, Dim) and low <= lowest(number) and highest(number) <= high
+        for number in numbers
+    )
