@@ -23,11 +23,11 @@ from lowered import (
 )
 from nodes import CASES, own_cases
 
-from onnxfix.graph.schemas import history, standard_operators
-from onnxfix.rewrites.lowering import all_rewrites, can_lower, forms_of
 from onnxfix.graph.index import Index
+from onnxfix.graph.schemas import history, standard_operators
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.lowering import all_rewrites, can_lower, forms_of
 from onnxfix.shapes import infer
 
 RUNS_ALL = bool(os.environ.get("ALL_CASES"))

@@ -71,7 +71,9 @@ def test_a_long_stretch_above_the_rank_is_written_once(tmp_path):
 
 
 def test_an_operator_that_is_lacking_too_is_lowered_below_the_rank(tmp_path):
-    case = case_of("20: (float[32] x) => (float[2,2] y) <int64[5] a = {2,2,2,2,2}, int64[3] axes = {1,2,3}> { h = Reshape(x, a) g = Gelu(h) y = ReduceL2<keepdims = 0>(g, axes) }")
+    case = case_of(
+        "20: (float[32] x) => (float[2,2] y) <int64[5] a = {2,2,2,2,2}, int64[3] axes = {1,2,3}> { h = Reshape(x, a) g = Gelu(h) y = ReduceL2<keepdims = 0>(g, axes) }"
+    )
     path = target(tmp_path, 'max_rank = 4\nlacks = ["Gelu", "ReduceL2"]')
     assert_right(case, *rewritten(case, target=path))
 

@@ -56,6 +56,8 @@ add("Resize", '13: (float[1,1,2,3] x) => (float[1,1,6,6] y) <float[4] s = {1, 1,
 add("Resize", '13: (float[1,1,5,3] x) => (float[1,1,1,7] y) <int64[4] s = {1, 1, 1, 7}> { y = Resize<mode = "cubic", coordinate_transformation_mode = "pytorch_half_pixel">(x, , , s) }')
 
 # Attention.
+for dtype, hidden in (("float", -np.inf), ("float", np.finfo(np.float32).min), ("float16", -65504)):
+    add("Attention", f"23: ({dtype}[1,2,3,4] q, {dtype}[3,3] m) => ({dtype}[1,2,3,4] y) {{ y = Attention<scale = 0.01>(q, q, q, m) }}", m=[hidden] * 4 + [0] * 5)
 add("Attention", "23: (float[1,4,3,8] q, float[1,2,3,8] k, float[1,2,3,8] v, bool[3,3] m) => (float[1,4,3,8] y) { y = Attention(q, k, v, m) }", m=[0, 0, 0, 1, 0, 0, 1, 1, 1])
 add("Attention", "23: (float[1,4,1,8] q, float[1,2,1,8] k, float[1,2,1,8] v, float[1,2,0,8] pk, float[1,2,0,8] pv) => (float[1,4,1,8] y, float[1,2,1,8] a, float[1,2,1,8] b) { y, a, b = Attention<is_causal = 1>(q, k, v, , pk, pv) }")
 

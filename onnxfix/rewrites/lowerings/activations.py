@@ -18,7 +18,15 @@ from onnxfix.rewrites.lowerings.common import (
 )
 
 # erf(x) = tanh(x * P(x * x)) on [-4, 4], fitted to the precision of float32.
-_ERF = 1.12837927, 0.102769054, -1.91824855e-4, -6.19791802e-4, 8.76408534e-5, -5.6692095e-6, 1.41905e-7
+_ERF = (
+    1.12837927,
+    0.102769054,
+    -1.91824855e-4,
+    -6.19791802e-4,
+    8.76408534e-5,
+    -5.6692095e-6,
+    1.41905e-7,
+)
 
 
 @lowers("Gelu", ROUNDING)

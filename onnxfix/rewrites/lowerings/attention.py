@@ -13,6 +13,7 @@ from onnxfix.rewrites.lowerings.common import (
     cut,
     dim_of,
     joined,
+    largest,
     position,
     product,
     reshape,
@@ -45,6 +46,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Value | None]:
+    """As in onnxruntime, the lowest finite number in a mask hides a key as -inf does."""
     dtype, is_flat = query.dtype, query.rank == 3
     if is_flat:
         query = swapped(_with_heads(query, q_num_heads), 1, 2)
@@ -56,12 +58,8 @@ def attention(
     capped = op.Tanh(scores / softcap) * softcap if softcap > 0 else scores
     window = left_window_size, 0 if is_causal else right_window_size
     bias = _bias(query, key, mask, _visible(query, key, past_key, lengths, *window))
-    alive = None
-    safe_bias = bias
-    if bias and (mask or lengths or left_window_size >= 0):
-        # A query that sees no key gives zeros, and no NaN arises on the way.
-        sees = op.Greater(op.ReduceMax(bias, [bias.rank - 1]), -math.inf)
-        alive, safe_bias = op.cast(sees, dtype), op.Where(sees, bias, 0)
+    may_be_blind = mask or lengths or left_window_size >= 0
+    safe_bias, alive = _guarded(bias) if bias and may_be_blind else (bias, None)
     logits = op.cast(capped + safe_bias if safe_bias else capped, softmax_precision or dtype)
     weights = op.cast(op.Softmax(logits, axis=3), dtype)
     y = weights @ _for_each_head(op.cast(value, dtype), query)
@@ -139,6 +137,15 @@ def _bias(query: Value, key: Value, mask: Value | None, conditions: list[Value])
     if conditions:
         terms.append(op.Where(reduce(op.And, conditions), op.like(0, query), -math.inf))
     return total(terms) if terms else None
+
+
+def _guarded(bias: Value) -> tuple[Value, Value]:
+    """A query that sees no key gives zeros: a bias that causes no NaN, and a factor of 0 or 1."""
+    op = bias.builder
+    # Several runtimes take the maximum of negative infinities for a finite number.
+    is_visible = op.cast(op.Greater(bias, -largest(bias)), bias.dtype)
+    alive = op.ReduceMax(is_visible, [bias.rank - 1])
+    return op.Where(op.Greater(alive, 0), bias, 0), alive
 
 
 def _padded(mask: Value, key: Value, hidden: float) -> Value:

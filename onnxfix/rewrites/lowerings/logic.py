@@ -38,7 +38,7 @@ def less_or_equal(op: Builder, a: Value, b: Value) -> Value:
 
 @lowers("IsNaN", EXACT)
 def is_nan(op: Builder, x: Value) -> Value:
-    return op.Not(op.Equal(x, x))
+    return op.Not(op.GreaterOrEqual(op.Abs(x), 0))  # to MNN and IREE, NaN is equal to itself
 
 
 @lowers("IsInf", EXACT)

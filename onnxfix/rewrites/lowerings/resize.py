@@ -84,7 +84,9 @@ def _repeats(how: Filter, factor: float) -> bool:
     return how.mode == "nearest" and is_plain and factor.is_integer()
 
 
-def _resampled(x: Value, axis: int, size: int, count: int, factor: float | None, how: Filter) -> Value:
+def _resampled(
+    x: Value, axis: int, size: int, count: int, factor: float | None, how: Filter
+) -> Value:
     op = x.builder
     if not size or count * _MOST_TAPS > TABLE_ELEMENTS:
         raise MisfitError(f"its rewrite is not written for an axis of {size} that becomes {count}")

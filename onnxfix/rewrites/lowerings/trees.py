@@ -105,7 +105,9 @@ def tree_classifier(
 ) -> list[Value]:
     """For one kind of test. Of two classes only one may have weights, as the converters write it."""
     forest = Forest(attributes)
-    labels = class_labels(attributes.get("classlabels_int64s"), attributes.get("classlabels_strings"))
+    labels = class_labels(
+        attributes.get("classlabels_int64s"), attributes.get("classlabels_strings")
+    )
     if len(labels) > 2:
         scores = _with_base(forest.scores(x, "class", len(labels)), attributes)
     else:
@@ -118,7 +120,11 @@ def _both_classes(x: Value, forest: Forest, post_transform: str) -> Value:
     """onnxruntime takes weights that are never negative for probabilities."""
     is_probability = min(forest["class_weights"]) >= 0
     is_plain = post_transform == "NONE" or (post_transform == "LOGISTIC" and not is_probability)
-    if any(forest["class_ids"]) or len(forest.attributes.get("base_values", ())) > 1 or not is_plain:
+    if (
+        any(forest["class_ids"])
+        or len(forest.attributes.get("base_values", ())) > 1
+        or not is_plain
+    ):
         raise MisfitError("its rewrite is not written for this way to score two classes")
     score = _with_base(forest.scores(x, "class", 1), forest.attributes)
     return x.builder.Concat(1 - score if is_probability else -score, score, axis=1)
