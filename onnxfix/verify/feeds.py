@@ -52,27 +52,40 @@ def load_sample(sample: Sample) -> Feeds:
 
 
 def mismatches(index: Index, feeds: Mapping[str, Any]) -> list[Finding]:
+    """With the declared inputs and, if the shapes fit those, with the nodes."""
+    found, facts = _against_inputs(index, feeds)
+    if facts is None:
+        return found
+    return found + [
+        _finding(str(conflict.node), f"with these inputs, {conflict.message}", **conflict.details)
+        for conflict in infer(index, facts).conflicts
+        if conflict.certain
+    ]
+
+
+def fits_inputs(index: Index, feeds: Mapping[str, Any]) -> bool:
+    return not _against_inputs(index, feeds)[0]
+
+
+def _against_inputs(
+    index: Index, feeds: Mapping[str, Any]
+) -> tuple[list[Finding], dict[str, Fact] | None]:
+    """The mismatches, and the facts of the arrays unless a shape is wrong."""
     kinds = {entry.name: declared(entry.type) for entry in index.model.graph.input}
     found, arrays = list(_wrong_names(index, kinds, feeds)), {}
     wrong_shapes: list[Finding] = []
     for name, kind in kinds.items():
         if feeds.get(name) is None or not kind.has_facts:
             continue
-        many = "sequence" in kind.wrap
-        for array in _arrays(name, feeds[name], many):
+        for array in _arrays(name, feeds[name], many="sequence" in kind.wrap):
             found += _wrong_type(name, array, kind.dtype)
             wrong_shapes += _wrong_shape(name, array, kind.dims)
-            arrays.update({} if kind.wrap else {name: array})
-    if wrong_shapes := wrong_shapes + list(_dims_bound_twice(arrays, kinds)):
-        return found + wrong_shapes
-    facts = infer(
-        index, {name: array_fact(array, kinds[name].dtype) for name, array in arrays.items()}
-    )
-    return found + [
-        _finding(str(conflict.node), f"with these inputs, {conflict.message}", **conflict.details)
-        for conflict in facts.conflicts
-        if conflict.certain
-    ]
+            if not kind.wrap:
+                arrays[name] = array
+    wrong_shapes += _dims_bound_twice(arrays, kinds)
+    if wrong_shapes:
+        return found + wrong_shapes, None
+    return found, {name: array_fact(array, kinds[name].dtype) for name, array in arrays.items()}
 
 
 def _arrays(name: str, value: Any, many: bool) -> list[NDArray[Any]]:
@@ -118,7 +131,7 @@ def _dtype_of(array: NDArray[Any]) -> int | None:
 
 def _wrong_axes(shape: tuple[int, ...], dims: tuple[DeclaredDim, ...]) -> list[int]:
     pairs = enumerate(zip(shape, dims, strict=True))
-    return [axis for axis, (size, dim) in pairs if isinstance(dim, int) and 0 <= dim != size]
+    return [axis for axis, (size, dim) in pairs if isinstance(dim, int) and dim >= 0 and dim != size]
 
 
 def _wrong_type(name: str, array: NDArray[Any], dtype: int) -> Iterator[Finding]:
@@ -176,7 +189,9 @@ def _dims_bound_twice(
     bound: dict[str, tuple[int, str, int]] = {}
     for name, array in arrays.items():
         dims = kinds[name].dims or ()
-        for axis, dim in enumerate(dims if len(dims) == array.ndim else ()):
+        if len(dims) != array.ndim:
+            continue
+        for axis, dim in enumerate(dims):
             if not isinstance(dim, str) or is_placeholder(dim):
                 continue
             size, first, first_axis = bound.setdefault(dim, (array.shape[axis], name, axis))

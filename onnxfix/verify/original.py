@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Original(Staged):
         batching = context.batching
         self.rows = batching.size  # None unless it takes only that many
         self.input_batch = {
-            name: axis for name, axis in batching.inputs.items() if name in repaired.inputs
+            name: axis for name, axis in batching.inputs.items() if name in repaired.index.feeds
         }
         self.output_batch = batching.outputs
         # Kernels that both models keep err alike in both.
@@ -76,31 +77,30 @@ class Original(Staged):
         return find_refusal(self.stored.weights.weightless(self.model)) is None
 
     def run(self, runner: Runner, feeds: Feeds) -> Outputs | Failure:
+        feeds, batch = feeds | self.values, self.batch_of(feeds)
+        if not (self.rows and batch):
+            return super().run(runner, feeds)
         parts = []
-        for part in self._by_rows(feeds | self.values):
-            result = super().run(runner, part)
+        for start in range(0, batch, self.rows):
+            rows = np.arange(start, start + self.rows) % batch  # a last piece is filled up
+            piece = {n: np.take(feeds[n], rows, axis) for n, axis in self.input_batch.items()}
+            result = super().run(runner, feeds | piece)
             if isinstance(result, Failure):
                 return result
             parts.append(result)
+        share = Fraction(batch, len(parts) * self.rows)
         try:
-            return {name: self._joined(name, [part[name] for part in parts]) for name in parts[0]}
+            return {n: self._joined(n, [part[n] for part in parts], share) for n in parts[0]}
         except ValueError:
             return Failure("does not run row by row", "its rows give different shapes", True)
 
-    def _by_rows(self, feeds: Feeds) -> list[Feeds]:
-        count = self.batch_of(feeds) // self.rows if self.rows else 1
-        if count <= 1:
-            return [feeds]
-        splits = {
-            name: np.array_split(feeds[name], count, axis)
-            for name, axis in self.input_batch.items()
-        }
-        return [feeds | {name: split[at] for name, split in splits.items()} for at in range(count)]
-
-    def _joined(self, name: str, parts: list[Any]) -> Any:
-        if len(parts) == 1 or name not in self.output_batch:
+    def _joined(self, name: str, parts: list[Any], share: Fraction) -> Any:
+        """`share` of the rows are real."""
+        if name not in self.output_batch:
             return parts[0]
-        return np.concatenate(parts, self.output_batch[name])
+        axis = self.output_batch[name]
+        whole = np.concatenate([np.atleast_1d(part) for part in parts], axis)
+        return whole.take(np.arange(int(whole.shape[axis] * share)), axis)
 
 
 def _fixed_value(value: Any, kind: Declared) -> NDArray[Any]:

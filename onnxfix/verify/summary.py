@@ -51,7 +51,7 @@ def _agreement(session: Session) -> Iterator[Verification]:
         yield Verification("passed", message)
     for mode, names in session.drifting.items():
         if names and not session.doubts:
-            drifts = f"{names_text(names)} drifts, as it does in the original"
+            drifts = f"rounding moves {names_text(names, 3)} as far in the original"
             yield Verification("passed", f"{MODES[mode]}, {drifts}")
     expected = [trial.expected or {} for trial in session.compared]
     if blank := [name for name in expected[0] if all(is_blank(e[name]) for e in expected)]:
@@ -82,16 +82,18 @@ def _refusals(session: Session) -> Iterator[Verification]:
 
 def _other_sizes(session: Session) -> Iterator[Verification]:
     """What a freed axis adds to the proof, or leaves unproven."""
+    original = session.original
     unrun = [trial.label for trial in session.all_trials if trial.is_given and not trial.job]
     if unrun and session.trials:
         message = f"the repaired model does not run on {names_text(unrun)}"
         yield Verification("inconclusive", message, faulty=True)
-    if session.original.freed and session.trials:
+    if original.freed and session.trials:
         if resized := [trial.label for trial in session.trials if trial.is_resized]:
             yield Verification("passed", f"it also runs on {names_text(resized, 2)}")
         else:
             message = "the repaired model runs only at the old size of the freed axes"
             yield Verification("failed", message, faulty=True)
-    batches = {session.original.batch_of(trial.feeds) for trial in session.compared}
-    if batches == {session.original.rows} and session.context.options.dynamic_batch:
+    batches = {original.batch_of(trial.feeds) for trial in session.compared}
+    dims = [(session.repaired.inputs[n].dims or ())[at] for n, at in original.input_batch.items()]
+    if batches == {original.rows} and not all(isinstance(dim, int) for dim in dims):
         yield Verification("inconclusive", "no other batch size was compared")

@@ -9,7 +9,7 @@ from onnxfix.errors import WriteError
 from onnxfix.findings import Verification
 from onnxfix.fixers.context import Context
 from onnxfix.storage.read import Stored
-from onnxfix.verify.feeds import MISMATCH
+from onnxfix.verify.feeds import fits_inputs
 from onnxfix.verify.original import Original
 from onnxfix.verify.session import HarmError, Session
 from onnxfix.verify.stage import Staged
@@ -21,12 +21,12 @@ _WORST_LAST = ("passed", "inconclusive", "failed")
 
 
 def verify(original: Stored, repaired: Stored, context: Context) -> Verification:
-    if any(finding.rule == MISMATCH for finding in context.findings):
-        message = "the given inputs do not fit, so nothing was run"
-        return Verification("inconclusive", message, faulty=True)
     try:
         with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
             after = Staged(repaired, Path(folder, "repaired"), context)
+            if not all(fits_inputs(after.index, feeds) for feeds in context.samples):
+                message = "the given inputs do not fit, so nothing was run"
+                return Verification("inconclusive", message, faulty=True)
             before = Original(original, Path(folder, "original"), after, context)
             return _judge(Session(before, after, find_trials(before, after, context), context))
     except HarmError as error:
