@@ -1,9 +1,8 @@
 """Declared dims, and their names across the whole model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Index
 from onnxfix.graph.names import Names
 from onnxfix.graph.types import DeclaredDim, all_entries, declared
@@ -33,20 +32,3 @@ def dim_names(index: Index) -> set[str]:
 
 def unused_dim_names(index: Index) -> Names:
     return Names(dim_names(index))
-
-
-def change_dims(changes: Mapping[str, int | str], editor: Editor) -> None:
-    """Everywhere. Outside the model's inputs, a formula over a changed name is dropped."""
-
-    def changed(dim: DeclaredDim) -> DeclaredDim:
-        if not isinstance(dim, str):
-            return dim
-        outdated = dim not in given and not changes.keys().isdisjoint(re.findall(r"[\w.]+", dim))
-        return changes.get(dim, None if outdated else dim)
-
-    inputs = editor.index.model.graph.input
-    given = {dim for entry in inputs for dim in declared(entry.type).dims or ()}
-    for _, entry in all_entries(editor.index):
-        old = declared(entry.type)
-        if old.dims and (dims := tuple(map(changed, old.dims))) != old.dims:
-            editor.declare(entry, old._replace(dims=dims))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from onnx import ValueInfoProto
 
 from onnxfix.graph.index import Index, Scope
-from onnxfix.graph.types import Declared, DeclaredDim, declared
+from onnxfix.graph.types import Declared, declared
 from onnxfix.shapes.expr import Dim
-from onnxfix.shapes.facts import UNKNOWN, Fact, Facts
+from onnxfix.shapes.facts import UNKNOWN, Fact, Facts, Shape
 from onnxfix.shapes.symbols import FED, UNPROVEN, has_kind, name_of
 
 Role = Literal["input", "output", "value_info"]
@@ -24,6 +25,7 @@ class Claim:
     name: str
     declared: Declared
     fact: Fact
+    is_exact: bool  # it declares just what is proven, as most do
 
     @property
     def is_model_output(self) -> bool:
@@ -44,7 +46,7 @@ class Claim:
     def unproven_axes(self) -> list[int]:
         """Those with a declared number that the facts neither prove nor refute."""
         dims, shape = self.declared.dims or (), self.fact.shape
-        if dims == shape or (shape is not None and len(shape) != len(dims)):
+        if shape is not None and len(shape) != len(dims):
             return []
         return [
             axis
@@ -64,6 +66,12 @@ class Claim:
 
 def collect_claims(index: Index, facts: Facts) -> list[Claim]:
     """All but the model's own inputs, which are given. The model's outputs come first."""
+
+    @cache
+    def exact(wrap: tuple[str, ...], dtype: int, shape: Shape | None) -> Declared | None:
+        kind = plain_type(Fact(shape, None, dtype, wrap))
+        return None if kind.dims is None or None in kind.dims else kind
+
     claims = []
     for scope in index.scopes:
         graph = scope.graph
@@ -76,16 +84,14 @@ def collect_claims(index: Index, facts: Facts) -> list[Claim]:
             for entry in entries:
                 name, kind = entry.name, declared(entry.type)
                 fact = UNKNOWN if "sparse_tensor" in kind.wrap else facts.get(scope, name)
-                claims.append(Claim(scope, entry, role, name, kind, fact))
+                is_exact = kind == exact(fact.wrap, fact.dtype, fact.shape)
+                claims.append(Claim(scope, entry, role, name, kind, fact, is_exact))
     return claims
 
 
-def plain(dim: Dim | None) -> DeclaredDim:
-    """What is written by default: a number, an input's name, or nothing."""
-    return dim if dim is None or isinstance(dim, int) else name_of(dim)
-
-
 def plain_type(fact: Fact) -> Declared:
-    return Declared(
-        fact.wrap, fact.dtype, None if fact.shape is None else tuple(map(plain, fact.shape))
-    )
+    """With numbers and the inputs' names for its dims, and the others unset."""
+    if fact.shape is None:
+        return Declared(fact.wrap, fact.dtype, None)
+    dims = tuple(dim if isinstance(dim, int) else name_of(dim) for dim in fact.shape)
+    return Declared(fact.wrap, fact.dtype, dims)

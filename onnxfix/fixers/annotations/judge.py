@@ -11,7 +11,7 @@ from onnxfix.graph.index import Scope
 from onnxfix.shapes.algebra import evaluate, substitute
 from onnxfix.shapes.claims import Claim
 from onnxfix.shapes.expr import Dim, Expr, symbols
-from onnxfix.shapes.symbols import fresh_symbols, is_misspelled
+from onnxfix.shapes.symbols import OPERATOR, fresh_symbols, is_misspelled
 from onnxfix.shapes.witness import Witness
 
 # Exporters write formulas that hold for sizes like these, and not for the smallest or odd ones.
@@ -28,7 +28,7 @@ class Judge:
     def __init__(self, context: Context) -> None:
         self.index, self.facts, self.names = context.index, context.facts, context.facts.names
         self._first_uses: dict[Scope, dict[str, Dim]] = defaultdict(dict)
-        self._meaning = cache(self.names.meaning)
+        self._formula = cache(self.names.meaning)
 
     @cached_property
     def _witness(self) -> Witness:
@@ -53,6 +53,9 @@ class Judge:
         if is_own_name and not (fresh_symbols(meaning) or fresh_symbols(proven)):
             return Verdict.REFUTED
         return Verdict.DOUBTFUL
+
+    def _meaning(self, name: str) -> Dim | None:
+        return self._formula(name) if OPERATOR.search(name) else self.names.given.get(name)
 
     def _first_use(self, scope: Scope, name: str, proven: Dim) -> Dim:
         """onnxruntime takes one name for one size, in a graph and in those around it."""

@@ -1,13 +1,17 @@
-"""What the rules on annotations do to a claim."""
+"""What the rules on annotations share."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from onnxfix.findings import Severity, shape_text
-from onnxfix.fixers.rule import Fault, Repair
+from onnxfix.fixers.rule import Context, Fault, Repair
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes.claims import Claim
+
+
+def inexact(context: Context) -> list[Claim]:
+    return [claim for claim in context.claims if not claim.is_exact]
 
 
 def redeclare(claim: Claim, new: Declared) -> Repair:

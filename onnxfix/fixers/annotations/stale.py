@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxfix.findings import Severity, names_text
 from onnxfix.fixers.annotations.judge import Judge, Verdict
-from onnxfix.fixers.annotations.repairs import dims_fault
+from onnxfix.fixers.annotations.repairs import dims_fault, inexact
 from onnxfix.fixers.annotations.writable import Writable
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.shapes import Facts
@@ -27,9 +27,9 @@ def stale_shape(context: Context) -> Faults:
     """
     # After a change of the inputs, following it is no fault of the model's.
     severity: Severity = "note" if context.options.reshapes_inputs else "error"
-    for claim in context.claims:
+    for claim in inexact(context):
         old, shape = claim.declared.dims, claim.fact.shape
-        if old is None or shape is None or old == shape or claim.declared.wrap != claim.fact.wrap:
+        if old is None or shape is None or claim.declared.wrap != claim.fact.wrap:
             continue
         if len(old) != len(shape):
             dims = context.derived(Writable).dims(claim.scope, claim.name) or ()
@@ -44,7 +44,7 @@ def _wrong_dims(
     judge, dims = context.derived(Judge), list(claim.declared.dims or ())
     verdicts = [judge.verdict(claim, *pair) for pair in zip(dims, shape, strict=True)]
     intolerable = Verdict.REFUTED if claim.role == "output" else Verdict.DOUBTFUL
-    worst = max(verdicts)
+    worst = max(verdicts, default=Verdict.STANDS)
     if worst < intolerable:
         return None
     first = verdicts.index(worst)
