@@ -91,7 +91,7 @@ class Context:
         return {}
 
     def derived(self, analysis: Callable[[Context], Derived]) -> Derived:
-        """The result of an analysis that several rules need. It is kept as long as the facts."""
+        """The result of an analysis that several rules need, kept until nodes or inputs change."""
         if analysis not in self._derived:
             self._derived[analysis] = analysis(self)
         return self._derived[analysis]  # type: ignore[no-any-return]
@@ -129,6 +129,8 @@ class Context:
         self.index, outdated = editor.commit(), editor.outdated
         if outdated < Outdated.FACTS and editor.reformed and not self._facts_hold(editor.reformed):
             outdated = Outdated.FACTS
+        if editor.reformed:
+            self._derived.clear()
         for name, level in _CACHED.items():
             if outdated >= level:
                 vars(self).pop(name, None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -19,7 +18,6 @@ from onnxfix.graph.index import Index
 from onnxfix.graph.order import require_walkable
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.text import escape_text, has_invalid_text, restore_text
-from onnxfix.graph.types import declared
 from onnxfix.graph.weights import Weights
 from onnxfix.options import Options
 from onnxfix.rewrites.lowering import loosest
@@ -43,8 +41,12 @@ def chosen_rules(options: Options) -> list[Rule]:
 
 
 def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
-    """Edits `model`. A faulty graph is refused before any edit, but an option may be later."""
-    rules, samples = chosen_rules(options), list(map(load_sample, options.inputs))
+    """Edits `model`, whose large tensors are stubs."""
+    rules = chosen_rules(options)
+    samples = [
+        {name: array for name, array in sample.items() if name not in options.input_values}
+        for sample in map(load_sample, options.inputs)
+    ]
     if not model.HasField("graph"):
         raise ModelError("the model has no graph")
     is_text = not has_invalid_text(model.SerializeToString())
@@ -100,22 +102,3 @@ def _settle(rule: Rule, fault: Fault, editor: Editor, options: Options) -> Findi
             grade = loosest(grade, patch.grade)
     severity = fault.severity or rule.severity
     return Finding(rule.name, severity, location, message, bool(mend), fault.details, grade)
-
-
-def as_unrepaired(findings: Iterable[Finding]) -> list[Finding]:
-    """The findings of a run whose result is not kept."""
-    return [replace(f, fixed=False, details=f.details | {"fixable": f.fixed}) for f in findings]
-
-
-def interface(model: ModelProto) -> dict[str, str]:
-    sides = {"input": model.graph.input, "output": model.graph.output}
-    return {
-        f"{side} {entry.name}": str(declared(entry.type))
-        for side, entries in sides.items()
-        for entry in entries
-    }
-
-
-def interface_changes(before: dict[str, str], model: ModelProto) -> list[tuple[str, str, str]]:
-    after = interface(model)
-    return [(what, old, after[what]) for what, old in before.items() if after.get(what, old) != old]

@@ -32,7 +32,17 @@ _FIRST_OPSET = {
     for value, first in ((b"max", 18), (b"min", 18), (b"mean", 29))
 }
 # These can fit their schema and still be in another opset's form.
-FITS_DECEPTIVELY = {"BatchNormalization", "ConstantOfShape", "GridSample", "Resize", "TopK"}
+FITS_DECEPTIVELY = {
+    "BatchNormalization",
+    "ConstantOfShape",
+    "GridSample",
+    "GRU",
+    "LSTM",
+    "MeanVarianceNormalization",
+    "Resize",
+    "RNN",
+    "TopK",
+}
 
 
 def conform(patch: Patch) -> list[str]:
@@ -241,6 +251,23 @@ def _batch_normalization(patch: Patch) -> list[str]:
     return ["drop the blank outputs"]
 
 
+def _mean_variance(patch: Patch) -> list[str]:
+    """onnx's checker trips over the default from opset 13 to 28."""
+    if "axes" in patch.attributes or not 13 <= patch.version <= 28:
+        return []
+    patch.attributes["axes"] = [0, 2, 3]
+    return ["write out the default axes"]
+
+
+def _recurrent(patch: Patch) -> list[str]:
+    sides = 2 if patch.get("direction") == b"bidirectional" else 1
+    needed, given = sides * {"RNN": 1, "GRU": 2, "LSTM": 3}[patch.op], patch.get("activations")
+    # RNN's own default has two, whatever the direction.
+    if given and len(given) != needed and (patch.op, len(given)) != ("RNN", 2):
+        raise MisfitError(f"it needs {needed} activations, and has {len(given)}")
+    return []
+
+
 def _top_k(patch: Patch) -> list[str]:
     return name_blank_outputs(patch, 2)
 
@@ -279,7 +306,9 @@ _FORMS: dict[str, Callable[[Patch], list[str]]] = {
     "Dropout": _dropout,
     "Gemm": _gemm,
     "QuantizeLinear": _per_tensor,
+    "MeanVarianceNormalization": _mean_variance,
     "TopK": _top_k,
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(legacy.BROADCASTING, legacy.align_broadcast),
     "GridSample": _grid_sample,
     "Pad": _pad,

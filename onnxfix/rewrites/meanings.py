@@ -55,11 +55,15 @@ def _group_normalization(patch: Patch, up: bool) -> None:
         raise MisfitError("its version before opset 21 is deprecated")
     if type(groups) is not int or type(channels) is not int or not 0 < groups <= channels:
         raise MisfitError("the number of channels is not proven")
+    if channels % groups:
+        raise MisfitError(f"its {channels} channels do not divide into {groups} groups")
     op = patch.builder
     for position in (1, 2):
         if patch.fact(position).shape != (channels,):  # some exporters were ahead of the spec
             column = op.Reshape(patch.required(position), [-1, 1])
-            patch.inputs[position] = op.Reshape(op.Expand(column, [1, channels // groups]), [-1])
+            patch.inputs[position] = op.Reshape(
+                op.Expand(column, [groups, channels // groups]), [-1]
+            )
 
 
 def _hamming_window(patch: Patch, up: bool) -> None:
@@ -71,11 +75,6 @@ def _hamming_window(patch: Patch, up: bool) -> None:
             del patch.attributes[name]
         else:
             raise MisfitError("its coefficients need opset 29")
-
-
-def _mean_variance(patch: Patch, up: bool) -> None:
-    """onnx's checker trips over the default axes from opset 13 to 28."""
-    patch.attributes.setdefault("axes", [0, 2, 3])
 
 
 def _dropout(patch: Patch, up: bool) -> None:
@@ -188,7 +187,6 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "DFT": {20: _dft},
     "GroupNormalization": {21: _group_normalization},
     "HammingWindow": {29: _hamming_window},
-    "MeanVarianceNormalization": {13: _mean_variance, 29: _mean_variance},
     "Dropout": {10: _dropout, 12: _dropout},
     "RoiAlign": {16: _roi_align},
     "BatchNormalization": {

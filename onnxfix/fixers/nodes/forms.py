@@ -56,7 +56,7 @@ def unknown_attribute(context: Context) -> Faults:
     Caffe and TensorFlow Lite write a `clip` of 0 for none, which onnxruntime refuses.
     """
     for node in context.index.nodes():
-        if node.attributes and (names := _unknown_attributes(node)):
+        if node.attributes and (names := _unknown_attributes(node, context.options)):
             patch = context.builder.patch(node)
             for name in names:
                 del patch.attributes[name]
@@ -64,13 +64,15 @@ def unknown_attribute(context: Context) -> Faults:
             yield Fault(node, f"{problem}; drop that attribute", patch, unsafe=True)
 
 
-def _unknown_attributes(node: Node) -> list[str]:
+def _unknown_attributes(node: Node, options: Options) -> list[str]:
     if node.op in ("LSTM", "GRU") and node.get("clip") == 0:
         return ["clip"]
     schema = node.schema
+    if options.unsafe_fixes and is_onnxruntimes(node):  # which lets any attribute pass
+        schema = contrib_schema(node.op)
     if schema is None or schema.attributes.keys() >= node.attributes.keys():
         return []
-    versions = history(node.domain, node.proto.op_type)
+    versions = [schema, *history(node.domain, node.proto.op_type)]
     known = {name for other in versions for name in other.attributes}
     known.update(formal.name for other in versions for formal in other.inputs)
     return [name for name in node.attributes if name not in known and not name.startswith("__")]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.lowering import ROUNDING, lowers
+from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers, reforms
 from onnxfix.rewrites.lowerings.common import stacked
 from onnxfix.rewrites.lowerings.control import unstack
 
@@ -76,6 +76,18 @@ def _lstm_step(cell: Cell, x: Value, state: State, input_forget: int = 0) -> Sta
 
 
 _STEPS: dict[str, Callable[..., State]] = {"LSTM": _lstm_step, "GRU": _gru_step, "RNN": _rnn_step}
+
+
+@reforms("layout", "LSTM GRU RNN", EXACT, lambda patch: patch.get("layout"))
+def steps_first(op: Builder, patch: Patch) -> list[Value | None]:
+    """With the steps on the first axis, and the batch behind them."""
+    inputs = [
+        op.Transpose(value, perm=[1, 0, 2]) if value and position in (0, 5, 6) else value
+        for position, value in enumerate(patch.inputs)
+    ]
+    orders = [2, 0, 1, 3], [1, 0, 2], [1, 0, 2]
+    outputs = zip(op.again(patch, *inputs, layout=None), orders, strict=False)
+    return [value and op.Transpose(value, perm=order) for value, order in outputs]
 
 
 @lowers("LSTM GRU RNN", ROUNDING)
