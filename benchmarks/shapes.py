@@ -100,7 +100,8 @@ def value_of(dim, sizes):
 
 def score(model, runs, shapes):
     """The names of the exact tensors, and of those with a false claim."""
-    claims = judges.declared_dims(model)
+    entries = *model.graph.value_info, *model.graph.output
+    claims = {entry.name: judges.dims_of(entry) for entry in entries}
     exact, false = set(shapes[0]), set()
     for feeds, real in zip(runs, shapes, strict=True):
         sizes = judges.input_sizes(model, feeds)
