@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from judges import assert_same, assert_valid, build, data, false_claims, run
+import random_rows
+from judges import assert_same, assert_valid, build, data, declared_dims, false_claims, run
+from nesting import nested
 from onnx import numpy_helper
 
 import onnxfix
@@ -44,6 +46,22 @@ FOLLOWED = {
     "slice of all rows": model_of("y = Slice(x, s, e)", s=[0, 1], e=[1, 3]),
     "bias for each merged row": model_of("a = Reshape(x, s)  y = Gemm(a, w, c)", s=[4, 6], w=data(6, 2), c=data(4, 2)),
     "batch from Shape": model_of("s = Shape(x)  z = ConstantOfShape(s)  a = Concat<axis=1>(x, z)  y = Flatten(a)"),
+    "the batch meets another axis": model_of("a = Flatten(x)  s = ReduceSum<keepdims=0>(a, k)  y = Div(a, s)", k=[1]),
+    "stacks of two ranks": model_of(
+        "a = Reshape(x, s)  b = Reshape(x, t)  y = MatMul(a, b)", s=[1, 4, 2, 3], t=[4, 3, 2]
+    ),
+    "product of a row with itself": model_of("a = Flatten(x)  t = Transpose(a)  y = MatMul(a, t)"),
+    "Einsum": model_of('a = Reshape(x, s)  y = Einsum<equation="ij,kj->ik">(a, a)', s=[4, 6]),
+    "Expand of the batch axis": model_of("y = Expand(x, s)", s=[3, 4, 6]),
+    "squeezed": model_of("a = Squeeze(x, k)  b = Softmax<axis=0>(a)  y = Unsqueeze(b, k)", k=[0]),
+    "squeezed into the output": model_of("y = Squeeze(x)"),
+    "end token": model_of(
+        """m = ReduceMax<keepdims=0>(x, k)  i = ArgMax<axis=1, keepdims=0>(m)
+        a = Flatten<axis=2>(x)  y = Gather(a, i)""", k=[2],
+    ),
+    "slice assignment": model_of("u = Gather<axis=1>(x, k)  v = Neg(u)  y = ScatterElements<axis=1>(x, i, v)", k=[1], i=[[[2] * 6]]),
+    "ReverseSequence": model_of("y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)", n=[3]),
+    "only its type is read": model_of("a = CastLike(w, x)  b = CastLike(x, a)  y = Add(a, b)", w=data(6)),
     "declared dynamic, but not so": model_of("y = Reshape(x, s)", "N,4,6", s=[1, 24]),
     "exported at 2": model_of("t = Expand(token, e)  a = Concat<axis=1>(t, x)  y = Reshape(a, s)", "2,4,6", token=data(1, 6), e=[2, 1, 6], s=[2, 30]),
 }  # fmt: skip
@@ -55,6 +73,7 @@ REFUSED = {
     "Div": model_of("n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)"),
     "Einsum": model_of('y = Einsum<equation="aij,bij->aij">(x, x)'),
     "Conv": model_of("y = Conv(image, x)", image=data(1, 4, 8)),
+    "Slice": model_of("y = Slice(x, a, b)", "N,4,6", a=[0], b=[1]),
     "acme.Op": model_of("y = acme.Op(x)"),
 }
 
@@ -98,3 +117,71 @@ def test_input_shape_says_where_the_batch_is():
     assert run(result.model, {"x": data(5, 4), "state": data(2, 5, 4), "gain": data(3)})[
         0
     ].shape == (2, 5, 4)
+
+
+def rows_of(model, x):
+    return [np.concatenate([run(model, {"x": row[None]})[0] for row in x])]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_is_refused_or_right(seed):
+    random_rows.check(seed)
+
+
+@pytest.mark.parametrize("name", ["class token", "recurrent state", "end token"])
+@pytest.mark.parametrize(
+    "options", [{"dynamic_batch": True, "dims": {"batch": 4}}, {"input_shapes": {"x": [4, 4, 6]}}]
+)
+def test_from_one_batch_size_to_another(name, options):
+    pinned = onnxfix.fix(FOLLOWED[name], **options).model
+    assert declared_dims(pinned)["y"][0] == 4
+    assert_same(run(pinned, {"x": data(4, 4, 6)}), rows_of(FOLLOWED[name], data(4, 4, 6)), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[texts,4] t, float[images,4] i) => (float[images,texts] y) { u = Transpose(t)  y = MatMul(i, u) }",
+        "g (float[N,4] x) => (float[1,M] y) <int64[2] s = {1,-1}> { y = Reshape(x, s) }",
+        "g (float[N,4] x) => (float[N,4] y) <int64[1] k = {1}> { s = ReduceSum<keepdims=0>(x, k)  y = Div(x, s) }",
+    ],
+)
+def test_a_dynamic_model_stays_as_it_is(text):
+    model = build(text)
+    assert onnxfix.fix(model, dynamic_batch=True).model == onnxfix.fix(model).model
+
+
+def test_only_the_batch_that_is_held_is_rewritten():
+    model = build("""g (float[texts,2,2] t, float[images,4] i) => (float[images,texts] y) <int64[2] s = {1,4}> {
+        r = Reshape(t, s)  u = Transpose(r)  y = MatMul(i, u) }""")
+    t, i = data(3, 2, 2), data(5, 4)
+    freed = onnxfix.fix(model, dynamic_batch=True).model
+    assert_same(run(freed, {"t": t, "i": i}), [i @ t.reshape(3, 4).T], 1e-5)
+
+
+@pytest.mark.parametrize("place", ["if", "function"])
+def test_the_batch_goes_through_a_body_that_takes_it(place):
+    model = nested(model_of("y = Softmax(x)"), place)
+    freed = onnxfix.fix(model, dynamic_batch=True).model
+    assert len(freed.functions) == len(model.functions)
+    assert_same(run(freed, {"x": data(3, 4, 6)}), rows_of(model, data(3, 4, 6)))
+
+
+def test_a_function_that_holds_the_batch_is_inlined():
+    model = nested(FOLLOWED["flatten"], "function")
+    freed = onnxfix.fix(model, dynamic_batch=True).model
+    assert_same(run(freed, {"x": data(3, 4, 6)}), rows_of(model, data(3, 4, 6)))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_held"),
+    [
+        ("a = Transpose<perm=[1,0,2]>(x)  y = Reshape(a, s)", True),
+        ("a = Reshape(x, absorbs)  y = MatMul(a, w)", True),
+        ("y = Reshape(x, absorbs)", False),
+        ("a = Reshape(x, merges)  y = MatMul(a, w)", False),
+    ],
+)
+def test_a_relabelled_export_is_noticed(nodes, is_held):
+    model = model_of(nodes, "N,4,6", s=[4, 1, 6], absorbs=[1, 4, -1], merges=[-1, 6], w=data(6, 2))
+    assert any(f.rule == "hard-coded-batch" for f in onnxfix.check(model).findings) == is_held

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import random_lengths
 from judges import assert_same, assert_valid, build, data, false_claims, run
 from onnx import numpy_helper
 
@@ -170,3 +171,8 @@ def test_a_loop_over_the_old_length_is_named():
             d = Identity(c)  row = Gather(x, i) }> }""")
     with pytest.raises(onnxfix.UsageError, match="At Loop"):
         onnxfix.fix(model, input_shapes={"x": ["T", 8]})
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_is_refused_or_right(seed):
+    random_lengths.check(seed)

@@ -19,22 +19,13 @@ import onnxfix
 SIZES = (1, 1, 2, 3, 4)
 
 
-class Graph:
-    """Each method adds a node or a few, and returns the name and the shape of the result."""
+class Writer:
+    """A subclass sets `inputs`, the shapes by name, and `values`, which end with the output."""
 
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.opset = self.random.choice([13, 18, 21])
         self.lines, self.constants = [], {}
-        self.inputs = {name: (1, *self.shape(0, 3)) for name in "xz"[: self.random.randint(1, 2)]}
-        self.values = list(self.inputs.items())
-        makers = [name for name in dir(self) if name.startswith("make_")]
-        count = len(self.values) + self.random.randint(1, 7)
-        while len(self.values) < count:
-            x, shape = self.random.choice([self.values[-1]] * 3 + self.values)
-            made = getattr(self, self.random.choice(makers))(x, list(shape))
-            if made and len(made[1]) <= 5 and math.prod(made[1]) < 2000:
-                self.values.append((made[0], tuple(made[1])))
 
     def model(self):
         name, shape = self.values[-1]
@@ -68,6 +59,22 @@ class Graph:
 
     def axis(self, shape):
         return self.random.randrange(-len(shape), len(shape))
+
+
+class Graph(Writer):
+    """Each method adds a node or a few, and returns the name and the shape of the result."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.inputs = {name: (1, *self.shape(0, 3)) for name in "xz"[: self.random.randint(1, 2)]}
+        self.values = list(self.inputs.items())
+        makers = [name for name in dir(self) if name.startswith("make_")]
+        count = len(self.values) + self.random.randint(1, 7)
+        while len(self.values) < count:
+            x, shape = self.random.choice([self.values[-1]] * 3 + self.values)
+            made = getattr(self, self.random.choice(makers))(x, list(shape))
+            if made and len(made[1]) <= 5 and math.prod(made[1]) < 2000:
+                self.values.append((made[0], tuple(made[1])))
 
     def partner(self, fits, shape):
         """A value whose shape fits, or else a constant of the given one."""
@@ -281,8 +288,7 @@ def check(seed):
     return "right"
 
 
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+def tally(check, first, count):
     outcomes = Counter()
     for each in range(first, first + count):
         try:
@@ -291,3 +297,7 @@ if __name__ == "__main__":
             outcomes["FAILED"] += 1
             print(each, repr(failure)[:400])
     print(*(f"{n:6} {outcome}" for outcome, n in outcomes.most_common()), sep="\n")
+
+
+if __name__ == "__main__":
+    tally(check, *map(int, sys.argv[1:]))

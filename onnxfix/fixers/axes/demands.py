@@ -18,17 +18,19 @@ from onnxfix.shapes.walk import Walker
 
 class Demands:
     def __init__(self, op: Builder, changes: list[Change], pins: Mapping[str, int]) -> None:
-        # A walker of its own, since one that has answered a question does not note its demands again.
+        # A walker of its own, since one that has seen a question does not note its demands again.
         self.op = copy(op)
         self.op.walker = Walker(op.index)
         self.op.walker.facts.origins = op.walker.facts.origins
-        sizes = {new.text: old for *_, old, new in changes if isinstance(new, Expr) and old != new}
+        sizes = {new.text: old for *_, old, new in changes if isinstance(new, Expr)}
         # Networks that halve their input take multiples of a stride, or one more than that.
         self.trials = [
-            {text: pins.get(text, old * times + more) for text, old in sizes.items()}
+            {
+                text: pins.get(text, old * times + more if old != 1 else times)
+                for text, old in sizes.items()
+            }
             for times, more in ((2, 0), (4, -3))
         ]
-        self.trials = [trial for trial in self.trials if trial != sizes]
 
     def outputs(self, patch: Patch) -> list[Fact]:
         found = self.op.walker.facts
@@ -48,8 +50,10 @@ class Demands:
 def _may_hold(a: Dim, b: Dim, sizes: Mapping[str, Dim]) -> bool:
     if fresh_symbols(a) or fresh_symbols(b):
         return isinstance(a, Expr) and isinstance(b, Expr)
-    if sizes.keys().isdisjoint(symbols(a) | symbols(b)):
-        return True
-    shared = dict.fromkeys(symbols(a) & symbols(b), 1)
-    a, b = (substitute(dim, {**shared, **sizes}) for dim in (a, b))
-    return a == b or isinstance(a - b, Expr)
+    left, right = ({text for text in symbols(dim) if text in sizes} for dim in (a, b))
+    if not (left or right) or (left - right and right - left):
+        return True  # the caller has to choose sizes that agree
+    values: dict[str, Dim] = dict.fromkeys(symbols(a) & symbols(b), 1)
+    values.update((text, sizes[text]) for text in left | right)
+    difference = substitute(a - b, values)
+    return difference == 0 or isinstance(difference, Expr)

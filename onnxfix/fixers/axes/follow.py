@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnxfix.errors import MALFORMED
 from onnxfix.fixers.axes.sizes import Sizes
-from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.fixers.axes.step import CallError, LostError, MixedError, Step, StuckError
 from onnxfix.graph.index import Index, Node, Scope
 from onnxfix.graph.patch import MisfitError
 from onnxfix.rewrites.builder import Builder
@@ -18,24 +18,12 @@ from onnxfix.shapes.expr import Dim, TooComplexError
 from onnxfix.shapes.walk import Env, Walker
 
 
-class CallError(LostError):
-    """An axis enters a local function, which has to be inlined first."""
-
-
-class MixedError(LostError):
-    """The node is known to combine rows of a batch, or to drop some."""
-
-
-class StuckError(LostError):
-    """The graph does not run at the exported sizes either."""
-
-
 class Change(NamedTuple):
     """One axis of an input."""
 
     name: str
     axis: int
-    old: Dim
+    old: int
     new: Dim
 
 
@@ -138,7 +126,7 @@ class Follower:
         if any(value.ref_attr_name for node in nodes for value in node.attributes.values()):
             raise CallError("it calls a local function")
         before = dict(zip(callee.inputs, step.old, strict=False))
-        after = dict(zip(callee.inputs, self.input_facts(step), strict=False))
+        after = dict(zip(callee.inputs, step.new, strict=False))
         self.reached.update(callee.inputs)
         try:
             return self.enter_function(step, callee, before, after)
@@ -146,10 +134,3 @@ class Follower:
             raise
         except LostError as error:
             raise CallError("it calls a local function") from error
-
-    def infer(self, step: Step) -> list[Fact]:
-        """What the node gives as it is now."""
-        return self.op.walker.outputs_of(step.node, self.input_facts(step))
-
-    def input_facts(self, step: Step) -> list[Fact]:
-        return [step.patch.fact(at) for at in range(len(step.node.inputs))]

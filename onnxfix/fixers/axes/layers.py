@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxfix.fixers.axes.signatures import (
     RECURRENT,
+    SUMMED,
     Labels,
     Signature,
     alike,
@@ -37,7 +38,7 @@ IMAGE_LAYERS = [
 ]
 _TABULAR = """LinearClassifier LinearRegressor Normalizer Scaler Imputer SVMClassifier SVMRegressor
     TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ArrayFeatureExtractor ZipMap
-    Binarizer CategoryMapper LabelEncoder OneHotEncoder"""
+    OneHotEncoder"""
 # Operators that have their batch on axis 0, with the inputs that hold it.
 FIRST_AXIS = {
     **dict.fromkeys([*IMAGE_LAYERS, "Col2Im"], (0,)),
@@ -50,6 +51,7 @@ FIRST_AXIS = {
     "com.microsoft.MultiHeadAttention": (0, 1, 2, 4, 5, 6, 7),
     "com.microsoft.RotaryEmbedding": (0, 1),
 }
+signs(f"ai.onnx.ml.{op}" for op in ("Binarizer", "CategoryMapper", "LabelEncoder"))(elementwise)
 signs(_contrib("Gelu QuickGelu QLinearLeakyRelu QLinearSigmoid"))(elementwise)
 
 
@@ -74,13 +76,13 @@ def first_axis(step: Step) -> Signature | None:
 
 def _matrix(rank: int, last: Labels, is_flipped: bool) -> Labels:
     if rank == 1:
-        return ("k",)
+        return (SUMMED,)
     return (*from_end(rank - 2), *(last[::-1] if is_flipped else last))
 
 
 def _product(step: Step, second: int) -> Signature:
-    a = _matrix(step.rank(), ("m", "k"), step.node.get("transA"))
-    b = _matrix(step.rank(second), ("k", "n"), step.node.get("transB"))
+    a = _matrix(step.rank(), ("m", SUMMED), step.node.get("transA"))
+    b = _matrix(step.rank(second), (SUMMED, "n"), step.node.get("transB"))
     result = (*max(a[:-2], b[:-2], key=len), *[label for label in "mn" if label in (*a, *b)])
     # The second factor of a quantized product may have a scale for each column.
     fixed = [] if step.node.op in ("MatMul", "Gemm") else ["n"]

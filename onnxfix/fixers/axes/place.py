@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from onnxfix.fixers.axes.sizes import Sizes, with_shape
 from onnxfix.fixers.axes.step import LostError
@@ -14,7 +14,7 @@ from onnxfix.shapes.facts import Shape
 
 
 class Place(NamedTuple):
-    """The axis is `outer` groups, each of which runs through the batch: batch x heads has outer 1."""
+    """The axis runs through the batch `outer` times: once if it is batch x heads."""
 
     axis: int
     outer: Dim = 1
@@ -23,6 +23,9 @@ class Place(NamedTuple):
     def ahead(self, shape: Shape) -> Dim:
         """How often the elements run through the batch."""
         return product(shape[: self.axis]) * self.outer
+
+
+Places: TypeAlias = dict[int, Place]  # of the inputs that hold the batch, by position
 
 
 def places_in(shape: Shape, ahead: Dim, size: Dim) -> list[Place]:

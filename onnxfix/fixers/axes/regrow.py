@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from onnxfix.fixers.axes.leftovers import follows_from
 from onnxfix.fixers.axes.place import places_in
-from onnxfix.fixers.axes.signatures import Label, Signature, signature_of
+from onnxfix.fixers.axes.signatures import SUMMED, Label, Signature, signature_of
 from onnxfix.fixers.axes.sizes import Sizes, with_shape
 from onnxfix.fixers.axes.step import LostError, Step
 from onnxfix.graph.dtypes import BOOL, INT64
@@ -21,6 +21,7 @@ from onnxfix.shapes.expr import Dim, product
 from onnxfix.shapes.facts import Shape
 
 Wanted: TypeAlias = Mapping[int, Dim]  # the new sizes, by axis
+Asked: TypeAlias = Mapping[Label, tuple[Dim, Dim]]  # the old and the new sizes
 _ELEMENTS = 1 << 22  # of a constant that is read
 _DEPTH = 100  # nodes between a tensor and the constants that it is made from
 
@@ -39,6 +40,25 @@ def _fixed(x: Value, wanted: Wanted) -> LostError:
     return LostError(f"axis {axis} of {x.label} is fixed at {x.shape[axis]}")
 
 
+def _lagging(step: Step, signature: Signature, asked: Asked) -> dict[int, dict[int, Dim]]:
+    """The sizes that each input lacks."""
+    moving, fixed = {}, []
+    for at, labels in signature.inputs.items():
+        axes = zip(labels, step.shape(at), step.value(at).shape, strict=True)
+        for axis, (label, old, new) in enumerate(axes):
+            if label is not None and old != new:
+                moving[label] = old, new
+            elif label is not None and isinstance(old, int):
+                fixed.append((at, axis, label, old))
+    moving.update(asked)
+    lagging: dict[int, dict[int, Dim]] = {}
+    for at, axis, label, size in fixed:
+        is_spread = size == 1 and signature.broadcasts
+        if label in moving and moving[label][0] == size and not is_spread:
+            lagging.setdefault(at, {})[axis] = moving[label][1]
+    return lagging
+
+
 class Regrower:
     def __init__(self, sizes: Sizes, step_of: Callable[[Node], Step]) -> None:
         self.sizes, self.op, self.step_of = sizes, sizes.op, step_of
@@ -46,28 +66,15 @@ class Regrower:
         self._origins: dict[Value, tuple[Value, Wanted]] = {}
         self._depth = 0
 
-    def tie(self, step: Step, signature: Signature, asked: Mapping[Label, Dim]) -> None:
+    def tie(self, step: Step, signature: Signature, asked: Asked) -> None:
         """Give the new size to each axis that is tied to one which has it, or is `asked` to."""
-        while True:  # a mask that grows along one axis grows along the other too
-            axes = [
-                (at, axis, label, step.shape(at)[axis], step.value(at).shape[axis])
-                for at, labels in signature.inputs.items()
-                for axis, label in enumerate(labels)
-                if label is not None
-            ]
-            moving = {label: new for _, _, label, old, new in axes if old != new} | dict(asked)
-            lagging: dict[int, dict[int, Dim]] = {}
-            for at, axis, label, old, new in axes:
-                is_spread = old == 1 and signature.broadcasts
-                if label in moving and old == new and isinstance(old, int) and not is_spread:
-                    lagging.setdefault(at, {})[axis] = moving[label]
-            if not lagging:
-                return
-            at, wanted = lagging.popitem()
-            x = step.value(at)
-            if x.is_constant and "k" in (signature.inputs[at][axis] for axis in wanted):
-                raise _fixed(x, wanted)  # weights
-            step.put(at, self.regrow(x, wanted), f"make {step.name(at)} for the new size")
+        # A mask that grows along one axis grows along the other too, so this may take two turns.
+        while lagging := _lagging(step, signature, asked):
+            for at, wanted in lagging.items():
+                x, labels = step.value(at), signature.inputs[at]
+                if x.is_constant and any(labels[axis] == SUMMED for axis in wanted):
+                    raise _fixed(x, wanted)  # weights
+                step.put(at, self.regrow(x, wanted), "remake a tensor that had the old size")
 
     def regrow(self, x: Value, wanted: Wanted) -> Value:
         if x in self._origins:
@@ -158,9 +165,7 @@ class Regrower:
         made = None
         if len(node.outputs) == 1 and step.patch.replacement is None:
             made = self._sized(step, x, wanted) or self._tied(step, wanted)
-        if made is None:
-            raise _fixed(x, wanted)
-        if len(made.fact.shape or ()) != len(shape):
+        if made is None or len(made.fact.shape or ()) != len(shape):
             raise _fixed(x, wanted)
         pairs = list(enumerate(zip(made.shape, shape, strict=True)))
         others = {
@@ -206,7 +211,7 @@ class Regrower:
         cuts, table = step.cuts(), step.value()
         starts = {cut.axis for cut in cuts if (cut.start, cut.stride) == (0, 1)}
         longer = {axis for axis in starts if table.shape[axis] != step.result[axis]}
-        if not longer >= wanted.keys() or [v and v.fact for v in step.patch.inputs] != step.old:
+        if not longer >= wanted.keys() or step.new != step.old:
             return None
         cuts = [cut._replace(end=wanted.get(cut.axis, cut.end)) for cut in cuts]
         return self.sizes.slice(table, cuts)
@@ -217,7 +222,11 @@ class Regrower:
         if signature is None:
             return None
         labels = signature.outputs[0]
-        asked = {label: dim for axis, dim in wanted.items() if (label := labels[axis]) is not None}
+        asked = {
+            label: (step.result[axis], wanted[axis])
+            for axis, label in enumerate(labels)
+            if label is not None and axis in wanted
+        }
         is_tiled = node.op == "Tile" and all(step.shape()[axis] == 1 for axis in wanted)
         if len(asked) < len(wanted) and not is_tiled:
             return None

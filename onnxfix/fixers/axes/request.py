@@ -8,7 +8,7 @@ from onnxfix.graph.dims import unused_dim_names
 from onnxfix.graph.types import DeclaredDim
 from onnxfix.shapes.symbols import is_misspelled
 
-_USUAL_NAMES = ("batch", "batch_size", "N", "B", "n", "b")
+_USUAL_NAMES = ("batch", "batch_size", "N", "B", "n", "b", "bs")
 
 
 def exported(context: Context, name: str, axis: int) -> DeclaredDim:
@@ -21,6 +21,12 @@ def exported(context: Context, name: str, axis: int) -> DeclaredDim:
 def exported_size(context: Context, name: str, axis: int) -> int | None:
     dim = exported(context, name, axis)
     return dim if isinstance(dim, int) and dim > 0 else None
+
+
+def exported_sizes(context: Context, axes: dict[str, int]) -> dict[str, int]:
+    """For those of the inputs that had a number there."""
+    sizes = {name: exported_size(context, name, axis) for name, axis in axes.items()}
+    return {name: size for name, size in sizes.items() if size}
 
 
 def tensors(context: Context) -> dict[str, tuple[DeclaredDim, ...]]:
@@ -42,8 +48,7 @@ def changed_axes(context: Context) -> list[tuple[str, int]]:
 def batch_axes(context: Context) -> dict[str, int]:
     """The batch axis of each input that `--dynamic-batch` is to free or follow."""
     inputs, given = tensors(context), context.options.input_shapes
-    firsts = {name: dims[0] for name, dims in inputs.items() if name not in given}
-    known = {*firsts.values(), *_USUAL_NAMES}
+    known = {*(dims[0] for dims in inputs.values()), *_USUAL_NAMES}
     axes = {}
     for name, dims in inputs.items():
         # As they were spelled, since --dim may have pinned them since.
@@ -113,6 +118,19 @@ def is_one_batch(context: Context, axes: dict[str, int]) -> bool:
     written = {name: _written(context, name, axis) for name, axis in axes.items()}
     named = {name: axes[name] for name, dim in written.items() if dim and not is_misspelled(dim)}
     return len(set(_given(context, named))) <= 1
+
+
+def is_surely_batch(context: Context, axes: dict[str, int]) -> bool:
+    """Whether first axes that `--input-shape` changes may be taken for the one batch."""
+    others = [dims[0] for name, dims in tensors(context).items() if name not in axes]
+    names = [_written(context, name, axis) for name, axis in axes.items()]
+    is_named_otherwise = any(isinstance(name, str) and not _is_batch_name(name) for name in names)
+    return not is_named_otherwise and all(isinstance(dim, int) for dim in others)
+
+
+def _is_batch_name(name: str) -> bool:
+    is_nameless = name.isdecimal() or is_misspelled(name)
+    return is_nameless or name in _USUAL_NAMES or "batch" in name.lower()
 
 
 def batch_dim(context: Context, axes: dict[str, int]) -> int | str:

@@ -28,6 +28,6 @@ def dynamic_batch(context: Context) -> Faults:
     """
     options = context.options
     if (options.dynamic_batch or options.input_shapes) and not context.batching.inputs:
-        from onnxfix.fixers.axes.freeing import free_batch
+        from onnxfix.fixers.axes.batches import free_batch
 
         yield from free_batch(context)

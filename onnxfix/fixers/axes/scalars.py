@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnxfix.fixers.axes.follow import Change
 from onnxfix.fixers.axes.leftovers import follows_from, is_about
@@ -26,9 +26,10 @@ _COUNTS = {
     "com.microsoft.GroupQueryAttention": (5, 6),
 }
 _COMMON = 6  # up to this, a number is in most models for other reasons: 0.5, 2, HardSwish's 6
+_WHITE = 255  # pixels are divided by it, also where there are 256 of them in a row
 
 
-class Numbers:
+class Scalars:
     def __init__(self, changes: list[Change]) -> None:
         self.given = {old for *_, old, new in changes if old != new and isinstance(old, int)}
         self.summed: dict[str, set[int]] = {}  # how many terms each value is a sum of
@@ -44,19 +45,15 @@ class Numbers:
         if step.old and step.old[0].dim(-1) == step.patch.fact().dim(-1):
             self.widths.add(step.old[0].dim(-1))
         if node.op in _COUNTS:
-            self._refuse(step, _COUNTS[node.op], self.given | self._lengths(step), set())
+            self._refuse(step, _COUNTS[node.op], self._lengths(step), set())
         elif node.op in _ARITHMETIC and step.was[0].value is None:
             # Attention divides by the root of a head's width, which may happen to be the length.
-            lengths = self.given | self._lengths(step)
-            lengths = {n for n in lengths if n > _COMMON and n * n not in self.widths}
-            self._refuse(step, tuple(range(len(step.old))), lengths, summed)
+            lengths = {n for n in self._lengths(step) if n > _COMMON and n * n not in self.widths}
+            self._refuse(step, range(len(step.old)), lengths, summed)
 
     def _lengths(self, step: Step) -> set[int]:
-        found = set()
-        for at, fact in enumerate(step.old):
-            pairs = zip(fact.shape or (), step.patch.fact(at).shape or (), strict=False)
-            found |= {old for old, new in pairs if old != new and isinstance(old, int)}
-        return found
+        sizes = [old for at in range(len(step.old)) for old in step.changed(at).values()]
+        return self.given | {old for old in sizes if isinstance(old, int)}
 
     def _terms(self, step: Step) -> Iterator[int]:
         signature = signature_of(step)
@@ -71,18 +68,28 @@ class Numbers:
                     yield count
 
     def _refuse(
-        self, step: Step, positions: tuple[int, ...], lengths: set[int], summed: set[int]
+        self, step: Step, positions: Iterable[int], lengths: set[int], summed: set[int]
     ) -> None:
         for at in positions:
-            fact = step.patch.fact(at)
-            if not step.node.input(at) or fact != step.old[at] or len(set(fact.value or ())) > 2:
+            numbers = set(step.patch.fact(at).value or ()) if step.is_fixed(at) else set()
+            if len(numbers) > 2:  # a width and a height
                 continue
-            for number in set(fact.value or ()):
-                if not isinstance(number, int | float):
-                    continue
-                roots = [n for n in summed if is_about(number, math.sqrt(n))]
-                for length in [*(n for n in lengths | summed if follows_from(number, n)), *roots]:
+            for number in numbers:
+                if length := _source(number, lengths, summed):
                     raise LostError(
                         f"its constant {step.name(at)} is {number:g}, which may have been worked"
                         f" out from the old size {length}"
                     )
+
+
+def _source(number: object, lengths: set[int], summed: set[int]) -> int | None:
+    """The size that a number may come from."""
+    if not isinstance(number, int | float):
+        return None
+    for count in sorted(summed):
+        ratios = math.sqrt(count), count / (count - 1)  # of a norm, and of a variance
+        if follows_from(number, count) or any(is_about(number, ratio) for ratio in ratios):
+            return count
+    if is_about(number, _WHITE):
+        return None
+    return min((length for length in lengths if follows_from(number, length)), default=None)

@@ -14,6 +14,9 @@ Label: TypeAlias = int | str
 Labels: TypeAlias = tuple[Label | None, ...]  # for each axis; None where it is tied to no other
 
 
+SUMMED = "summed"  # the inner axis of a product
+
+
 @dataclass
 class Signature:
     """Axes with one label have one size. Along a label that the outputs have and that is not

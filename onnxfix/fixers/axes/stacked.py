@@ -11,7 +11,7 @@ from string import ascii_lowercase
 from typing import TypeAlias
 
 from onnxfix.fixers.axes.layers import einsum_terms
-from onnxfix.fixers.axes.place import Batch, Place
+from onnxfix.fixers.axes.place import Batch, Place, Places
 from onnxfix.fixers.axes.signatures import BROADCASTS, reduced_axes
 from onnxfix.fixers.axes.sizes import with_shape
 from onnxfix.fixers.axes.step import LostError, Step
@@ -26,8 +26,31 @@ from onnxfix.shapes.facts import Shape
 class Stack:
     step: Step
     batch: Batch
-    places: dict[int, Place]  # of the inputs that hold the batch
+    places: Places
     ahead: Dim = 1  # of the batch in the results
+
+    def apply(self) -> list[Place]:
+        """Replace the node. Its results get their exported rank again."""
+        step, found = self.step, []
+        results = list(STACKERS[step.node.op](self))
+        for at, (result, fact) in enumerate(zip(results, step.was, strict=True)):
+            if result and fact.shape is None:
+                raise LostError("the shape of its result is not proven")
+            shape = fact.shape or (1,)
+            found.append(place := self._place_in(shape))
+            if result:
+                grown = self.batch.grown(shape, place.axis)
+                results[at] = self.batch.reorder(result, self.ahead, place.ahead(shape), grown)
+        step.replace(results, "apply it to each row of the batch")
+        return found
+
+    def _place_in(self, shape: Shape) -> Place:
+        """The axis of a result on which an input had the batch alone, or else the first."""
+        for at, place in self.places.items():
+            source = self.step.shape(at)
+            if len(source) == len(shape) and source[place.axis] == shape[place.axis] == 1:
+                return place
+        return Place(0, is_chosen=True)
 
     def rows(self, position: int = 0, row: Shape | None = None) -> Value:
         """An input, with a first axis for the batch."""

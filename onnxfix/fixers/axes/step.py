@@ -10,13 +10,28 @@ from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.shapes import Fact
+from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import Shape
 
 
 class LostError(Exception):
     """An axis cannot be followed through a node. The text says why."""
 
-    node: Node | None = None
+    def __init__(self, message: str, node: Node | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class MixedError(LostError):
+    """The node is known to combine rows of a batch, or to drop some."""
+
+
+class CallError(LostError):
+    """An axis enters a local function, which has to be inlined first."""
+
+
+class StuckError(LostError):
+    """The graph does not run at the exported sizes either."""
 
 
 class Cut(NamedTuple):
@@ -39,6 +54,25 @@ class Step:
     @property
     def op(self) -> Builder:
         return self.patch.builder
+
+    @property
+    def new(self) -> list[Fact]:
+        """Of the inputs, at the new sizes."""
+        return [self.patch.fact(at) for at in range(len(self.old))]
+
+    def infer(self) -> list[Fact]:
+        """What the node gives on them."""
+        return self.op.walker.outputs_of(self.node, self.new)
+
+    def changed(self, position: int = 0) -> dict[int, Dim]:
+        """The old sizes of the input's axes that have a new one, by axis."""
+        shapes = self.old[position].shape or (), self.patch.fact(position).shape or ()
+        pairs = enumerate(zip(*shapes, strict=False))
+        return {axis: old for axis, (old, new) in pairs if old != new}
+
+    def is_fixed(self, position: int) -> bool:
+        """Whether all that is known of an input is as it was."""
+        return position >= len(self.old) or self.patch.fact(position) == self.old[position]
 
     def value(self, position: int = 0) -> Value:
         return self.patch.required(position)
