@@ -131,7 +131,9 @@ def _dtype_of(array: NDArray[Any]) -> int | None:
 
 def _wrong_axes(shape: tuple[int, ...], dims: tuple[DeclaredDim, ...]) -> list[int]:
     pairs = enumerate(zip(shape, dims, strict=True))
-    return [axis for axis, (size, dim) in pairs if isinstance(dim, int) and dim >= 0 and dim != size]
+    return [
+        axis for axis, (size, dim) in pairs if isinstance(dim, int) and dim >= 0 and dim != size
+    ]
 
 
 def _wrong_type(name: str, array: NDArray[Any], dtype: int) -> Iterator[Finding]:

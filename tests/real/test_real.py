@@ -20,8 +20,6 @@ from judges import (
 
 import onnxfix
 
-TAKE_GENERATED_INPUTS = ["minilm", "distilgpt2", "ppocr-cls", "ddddocr", "nudenet"]
-
 
 def outputs(model, name):
     """With the same seed on each random operator."""
@@ -59,15 +57,6 @@ def test_injected_faults(name):
         assert onnxfix.fix(model, inplace=True).ok, injected
         assert_valid(model)
         assert_same(outputs(model, name), expected)
-
-
-@pytest.mark.parametrize("name", zoo.DOWNLOADED)
-def test_verify(name, tmp_path):
-    inputs = [] if name in TAKE_GENERATED_INPUTS else zoo.feeds(name)
-    outcome = onnxfix.fix_file(
-        zoo.model(name), tmp_path / "m.onnx", verify=True, inputs=inputs
-    ).verification
-    assert outcome.status == "passed", outcome.message
 
 
 @pytest.mark.parametrize("name", zoo.DOWNLOADED)

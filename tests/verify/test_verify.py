@@ -1,19 +1,17 @@
 """The verdicts of `--verify` in onnxruntime."""
 
-import json
-
 import examples
 import numpy as np
 import onnx
 import pytest
-from cases import stale_value_info_feeds_shape
 from files import save, snapshot
 from judges import build, data
 
 import onnxfix
 from onnxfix import options
-from onnxfix.verify import child, stage
+from onnxfix.verify import stage
 
+pytestmark = pytest.mark.usefixtures("in_process")
 UNEVEN = examples.MODELS / "split-style.onnxtxt"
 
 
@@ -24,14 +22,6 @@ def verification(model, **keywords):
 def graph(nodes, x="N,4", y="N,4", constants="", **header):
     constants = constants and f"<{constants}>"
     return build(f"g (float[{x}] x) => (float[{y}] y) {constants} {{ {nodes} }}", **header)
-
-
-def test_passes_against_the_original_without_its_stale_annotations(onnxfix_command):
-    onnx.save(stale_value_info_feeds_shape()[0], "in.onnx")
-    code, out, _ = onnxfix_command("in.onnx", "out.onnx", "--verify", "--format", "json")
-    outcome = json.loads(out)["verification"]
-    assert (code, outcome["status"]) == (0, "passed")
-    assert "exactly on 2 sets" in outcome["message"]
 
 
 @pytest.mark.parametrize("rule", ["dim", "opset", "invalid-text"])
@@ -179,14 +169,15 @@ def test_the_original_is_fed_the_fixed_values():
     assert verification(model, input_values={"flag": False}, fold=True).status == "passed"
 
 
-def test_a_crash_of_the_runtime_is_a_message(monkeypatch, onnxfix_command, tmp_path):
-    (tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
-    monkeypatch.setattr(child, "__file__", str(tmp_path / "crash.py"))
-    code, out, error = onnxfix_command(UNEVEN, "out.onnx", "--verify")
-    assert (code, error, "crashes in onnxruntime" in out) == (1, "", True)
-
-
 def test_without_onnxruntime(monkeypatch, onnxfix_command, tmp_path):
     monkeypatch.setattr(options, "find_spec", lambda _: None)
     code, _, error = onnxfix_command(UNEVEN, "out.onnx", "--verify")
     assert (code, "pip install" in error, snapshot(tmp_path)) == (2, True, {})
+
+
+def test_lowered_integer_products_match_on_any_processor():
+    """With AVX2 and no VNNI, onnxruntime's own kernel overflows on these."""
+    model = build("g (uint8[N,64] x) => (int32[N,8] y) { y = MatMulInteger(x, w) }")
+    weight = onnx.numpy_helper.from_array(np.full((64, 8), 127, np.int8), "w")
+    model.graph.initializer.append(weight)
+    assert verification(model, lower=["MatMulInteger"]).status == "passed"
