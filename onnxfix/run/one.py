@@ -16,6 +16,7 @@ from onnxfix.fixers.loop import repair
 from onnxfix.fixers.rule import Context
 from onnxfix.graph.checker import find_refusal
 from onnxfix.graph.tensors import all_tensors
+from onnxfix.graph.text import escape_text, has_invalid_text
 from onnxfix.graph.weights import Weights
 from onnxfix.options import Options
 from onnxfix.run.interface import interface, interface_changes, with_input_named
@@ -152,7 +153,9 @@ def _refuse_harm(context: Context, original: Callable[[], Stubbed], is_check: bo
     """The last guard: what onnx's checker passed must not come out as a model that it refuses."""
     faults = [f for f in context.findings if f.severity == "error" and not f.fixed]
     cause = next((f for f in faults if f.rule != "onnx-checker"), None)
-    if (cause and is_check) or not context.refusal or find_refusal(original().model):
+    if cause and is_check:
+        return  # the report names it
+    if not context.refusal or _is_refused(original().model):
         return
     refusal, options = context.refusal.rstrip("."), context.options
     if options.dims or options.input_shapes or options.input_values:
@@ -166,6 +169,12 @@ def _refuse_harm(context: Context, original: Callable[[], Stubbed], is_check: bo
         f"onnx's checker passes the input but refuses the repair, so nothing was written:"
         f" {refusal}. {way_out}"
     )
+
+
+def _is_refused(model: ModelProto) -> bool:
+    if has_invalid_text(model.SerializeToString()):
+        escape_text(model)
+    return find_refusal(model) is not None
 
 
 def _has_changed(result: Result[Any]) -> bool:

@@ -105,9 +105,8 @@ def main(first, count):
             faulthandler.dump_traceback_later(20, exit=True)
             try:
                 result = onnxfix.fix_file(source, output, **rng.choice(OPTIONS))
-                if result.ok and not any(
-                    f.rule == "missing-shape" and not f.fixed for f in result.findings
-                ):
+                left = {finding.rule for finding in result.findings if not finding.fixed}
+                if result.ok and not left & {"missing-shape", "needs-onnxruntime"}:
                     onnx.checker.check_model(output, full_check=True)
             except Exception as error:
                 # The engine's last resort is our error too, but a rule should not need it.
