@@ -102,4 +102,4 @@ def assert_lowered_rightly(node, variants=VARIANTS, **options):
         model, grade = node.lowered(max(opset, node.lowest), is_dynamic, expected, **options)
         assert_valid(model)
         assert all(defs.has(op) for op in operators(model))
-        assert_close(run(model, node.feeds), expected, grade)
+        assert_close(run(model, node.feeds, optimize=is_dynamic), expected, grade)

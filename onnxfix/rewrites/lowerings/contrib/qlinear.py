@@ -8,7 +8,9 @@ from typing import Any
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
+from onnxfix.rewrites.constants import Constants
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
+from onnxfix.rewrites.lowerings.common import largest
 from onnxfix.rewrites.lowerings.contrib.activations import softmax_from
 from onnxfix.rewrites.lowerings.contrib.common import (
     require_neutral,
@@ -76,6 +78,18 @@ def _with_overhang(
     return padded, {"kernel_shape": kernel_shape, "strides": strides}
 
 
+def _operand(op: Builder, x: Value, scale: Value, zero: Value | None) -> Value:
+    """OpenVINO throws when it adds a dequantized value that it has itself computed beforehand.
+
+    A Max hides the pattern from it, and costs nothing, since that is computed beforehand too.
+    """
+    if Constants not in op.memo:
+        op.memo[Constants] = Constants(op)
+    is_computed = (op.scope.home(x.name), x.name) in op.memo[Constants].computed
+    real = dequantize(op, x, scale, zero)
+    return op.Max(real, -largest(real)) if is_computed else real
+
+
 @lowers("com.microsoft.QLinearAdd com.microsoft.QLinearMul", ROUNDING)
 def binary(
     op: Builder,
@@ -88,7 +102,7 @@ def binary(
     y_scale: Value,
     y_zero: Value | None = None,
 ) -> Value:
-    y = _float_twin(op, dequantize(op, a, a_scale, a_zero), dequantize(op, b, b_scale, b_zero))
+    y = _float_twin(op, _operand(op, a, a_scale, a_zero), _operand(op, b, b_scale, b_zero))
     return quantize(op, y, y_scale, y_zero, a)
 
 
