@@ -9,6 +9,7 @@ from functools import cache
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.types import DeclaredDim, all_entries, declared
 from onnxfix.shapes.algebra import substitute
+from onnxfix.shapes.claims import has_foreign_owner
 from onnxfix.shapes.expr import Dim, TooComplexError, symbols
 from onnxfix.shapes.names import DimNames
 from onnxfix.shapes.symbols import formula, named
@@ -43,6 +44,8 @@ def change_dims(
     main = editor.index.main
     interface = {*main.inputs, *main.outputs}
     for scope, entry in all_entries(editor.index):
+        if has_foreign_owner(scope):
+            continue
         old, is_interface = declared(entry.type), scope is main and entry.name in interface
         if old.dims and (dims := tuple(changed(dim, is_interface) for dim in old.dims)) != old.dims:
             editor.declare(entry, old._replace(dims=dims))

@@ -25,7 +25,7 @@ class Claim:
     name: str
     declared: Declared
     fact: Fact
-    is_exact: bool  # it declares just what is proven, as most do
+    is_settled: bool  # it declares just what is proven, as most do, or is not ours to judge
 
     @property
     def is_model_output(self) -> bool:
@@ -64,6 +64,12 @@ class Claim:
         return f"{self.role} '{self.name}'{self.scope.where}"
 
 
+def has_foreign_owner(scope: Scope) -> bool:
+    """An operator such as BeamSearch takes its settings from what its subgraphs declare."""
+    owner = scope.owner
+    return owner is not None and (bool(owner.domain) or has_foreign_owner(owner.scope))
+
+
 def collect_claims(index: Index, facts: Facts) -> list[Claim]:
     """All but the model's own inputs, which are given. The model's outputs come first."""
 
@@ -74,7 +80,7 @@ def collect_claims(index: Index, facts: Facts) -> list[Claim]:
 
     claims = []
     for scope in index.scopes:
-        graph = scope.graph
+        graph, is_foreign = scope.graph, has_foreign_owner(scope)
         groups: dict[Role, list[ValueInfoProto]] = {
             "output": graph.output[:] if graph is not None else [],
             "input": graph.input[:] if graph is not None and scope.parent else [],
@@ -84,8 +90,8 @@ def collect_claims(index: Index, facts: Facts) -> list[Claim]:
             for entry in entries:
                 name, kind = entry.name, declared(entry.type)
                 fact = UNKNOWN if "sparse_tensor" in kind.wrap else facts.get(scope, name)
-                is_exact = kind == exact(fact.wrap, fact.dtype, fact.shape)
-                claims.append(Claim(scope, entry, role, name, kind, fact, is_exact))
+                is_settled = is_foreign or kind == exact(fact.wrap, fact.dtype, fact.shape)
+                claims.append(Claim(scope, entry, role, name, kind, fact, is_settled))
     return claims
 
 

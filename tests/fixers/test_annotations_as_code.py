@@ -176,6 +176,17 @@ def test_annotation_of_a_function_below_ir_10_stays():
     assert [entry.name for entry in repaired(model).graph.value_info] == ["pkg::f/t"]
 
 
+def test_subgraph_of_a_search_operator_is_left_alone():
+    model = model_of("""g (int32[B,S] ids, int32[1] most) => (int32[B,T] y) {
+        y = com.microsoft.GreedySearch<eos_token_id=1, pad_token_id=0, decoder =
+            d (int32[B,S] input_ids, float[2,B,4,P,8] past) => (float[2,B,4,P,8] present) {
+                s = Shape(past)  present = Reshape(past, s) }>(ids, most) }""")
+    before, after = (
+        m.graph.node[0].attribute[-1].g for m in (model, onnxfix.fix(model, dims={"B": 1}).model)
+    )
+    assert (after.input, after.output) == (before.input, before.output)
+
+
 def test_type_of_an_operator_outside_its_opset_is_not_guessed():
     text = """g (float16[2,4] x) => (float[2,4] y) <float[4] w = {1,2,3,4}> {
         y = LayerNormalization(x, w) }"""

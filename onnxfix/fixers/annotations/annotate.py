@@ -7,6 +7,7 @@ from functools import partial
 
 from onnxfix.findings import count_text
 from onnxfix.fixers.annotations.onnx_view import OnnxView
+from onnxfix.fixers.annotations.repairs import unsettled
 from onnxfix.fixers.annotations.writable import Writable
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.fixers.ties import disputed
@@ -28,7 +29,7 @@ def annotate(context: Context) -> Faults:
     if not context.options.annotate:
         return
     updates: dict[Scope, list[tuple[Claim, Declared]]] = defaultdict(list)
-    for claim in context.claims:
+    for claim in unsettled(context):
         if (new := _completed(context, claim)) != claim.declared:
             updates[claim.scope].append((claim, new))
     claimed = {(claim.scope, claim.name) for claim in context.claims}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from onnxfix.fixers.annotations.repairs import dims_fault, inexact
+from onnxfix.fixers.annotations.repairs import dims_fault, unsettled
 from onnxfix.fixers.annotations.writable import Writable, wants_numbers
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dims import is_invented
@@ -25,7 +25,7 @@ def dynamic_dim(context: Context) -> Faults:
     asks for more. A name that you chose stays, unless you pin dims and it becomes a number.
     """
     speller = _Speller(context)
-    for claim in inexact(context):
+    for claim in unsettled(context):
         if claim.declared.dims and (fault := speller.fault(claim, claim.declared.dims)):
             yield fault
 

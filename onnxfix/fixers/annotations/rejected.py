@@ -6,7 +6,7 @@ import re
 
 from onnxfix.findings import Severity, shape_text
 from onnxfix.fixers.annotations.onnx_view import OnnxView
-from onnxfix.fixers.annotations.repairs import redeclare, without_axes
+from onnxfix.fixers.annotations.repairs import redeclare, unsettled, without_axes
 from onnxfix.fixers.flow import measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.types import Declared, DeclaredDim
@@ -67,7 +67,7 @@ def _may_change(context: Context, claim: Claim) -> bool:
 
 def _contradicting_each_other(context: Context, severity: Severity) -> Faults:
     """The checker takes the model without annotations, so some mislead its inference."""
-    for claim in context.claims:
+    for claim in unsettled(context):
         old = claim.declared
         if not claim.is_model_output and (new := without_axes(old, claim.unproven_axes())) != old:
             message = f"the unproven annotations contradict each other: {old} -> {new}"

@@ -10,8 +10,8 @@ from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes.claims import Claim
 
 
-def inexact(context: Context) -> list[Claim]:
-    return [claim for claim in context.claims if not claim.is_exact]
+def unsettled(context: Context) -> list[Claim]:
+    return [claim for claim in context.claims if not claim.is_settled]
 
 
 def redeclare(claim: Claim, new: Declared) -> Repair:

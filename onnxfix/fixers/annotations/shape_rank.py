@@ -43,6 +43,8 @@ def shape_rank(context: Context) -> Faults:
 
 
 def _severity(claim: Claim, rests_on_scalar: bool) -> Severity | None:
+    if claim.is_settled:
+        return None
     wrap, dtype, dims = claim.declared
     if wrap or dtype not in (0, INT64) or (dims is not None and len(dims) != 1):
         return "error"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxfix.findings import Severity, names_text
 from onnxfix.fixers.annotations.judge import Judge, Verdict
-from onnxfix.fixers.annotations.repairs import dims_fault, inexact
+from onnxfix.fixers.annotations.repairs import dims_fault, unsettled
 from onnxfix.fixers.annotations.writable import Writable
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.shapes import Facts
@@ -27,7 +27,7 @@ def stale_shape(context: Context) -> Faults:
     """
     # After a change of the inputs, following it is no fault of the model's.
     severity: Severity = "note" if context.options.reshapes_inputs else "error"
-    for claim in inexact(context):
+    for claim in unsettled(context):
         old, shape = claim.declared.dims, claim.fact.shape
         if old is None or shape is None or claim.declared.wrap != claim.fact.wrap:
             continue

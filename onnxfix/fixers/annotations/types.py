@@ -7,7 +7,7 @@ from functools import partial
 
 from onnx import helper
 
-from onnxfix.fixers.annotations.repairs import inexact, redeclare
+from onnxfix.fixers.annotations.repairs import redeclare, unsettled
 from onnxfix.fixers.annotations.writable import Writable
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.fixers.ties import disputed
@@ -26,7 +26,7 @@ def stale_type(context: Context) -> Faults:
     `--unsafe-fixes` an output of the model keeps its declared type, through a Cast. Without it, a
     warning names an input that the output no longer fits, as a decoder's cache must.
     """
-    wrong = [claim for claim in inexact(context) if _is_wrong(context, claim)]
+    wrong = [claim for claim in unsettled(context) if _is_wrong(context, claim)]
     castable = {claim.name: claim for claim in wrong if _can_cast(claim)}
     if castable and context.options.unsafe_fixes:
         yield from _casts(context, castable)

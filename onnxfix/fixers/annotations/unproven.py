@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxfix.fixers.annotations.judge import Judge, Verdict
-from onnxfix.fixers.annotations.repairs import inexact, redeclare, without_axes
+from onnxfix.fixers.annotations.repairs import redeclare, unsettled, without_axes
 from onnxfix.fixers.flow import Flow, Place, Vertex, measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
@@ -25,7 +25,7 @@ def unproven_size(context: Context) -> Faults:
     is one that follows an input size which an option has changed, or inside the graph a number
     that was left from a static export. The type stays, and so does the rank unless it may change.
     """
-    suspects = [claim for claim in inexact(context) if claim.is_unranked or claim.unproven_axes()]
+    suspects = [claim for claim in unsettled(context) if claim.is_unranked or claim.unproven_axes()]
     if not suspects:
         return
     resized, reshaped, reranked = _below_changed_inputs(context)
@@ -69,7 +69,7 @@ def _below_stale_numbers(context: Context) -> set[Vertex]:
     judge = context.derived(Judge)
     stale = [
         place(claim.scope, claim.name)
-        for claim in inexact(context)
+        for claim in unsettled(context)
         for dim, proven in zip(claim.declared.dims or (), claim.proven_dims(), strict=True)
         if isinstance(dim, int) and isinstance(proven, Expr)
         if judge.verdict(claim, dim, proven) is Verdict.REFUTED
