@@ -74,7 +74,7 @@ class Original(Staged):
         yield self.job(OPTIMIZED, exact_kernels=self.exact_kernels)
 
     def is_valid(self) -> bool:
-        return find_refusal(self.stored.weights.weightless(self.model)) is None
+        return find_refusal(self.model) is None
 
     def run(self, runner: Runner, feeds: Feeds) -> Outputs | Failure:
         feeds, batch = feeds | self.values, self.batch_of(feeds)
