@@ -77,6 +77,7 @@ def test_unproven_number_does_not_reach_a_shape_that_we_add():
         f"g (float[T,4] x) => (float[T,4] y) <float[T,4] u> {{ {HIDE}  y = Neg(u) }}",
         "g (float[T,4] x) => (float[T,4] y) <float[unk__7,?] a> { a = Relu(x)  y = Neg(a) }",
         "g (float[N] x, float[M] z) => (float[N] y) { y = Add(x, z) }",
+        "g (float[N] x) => (float[N] y) <float[2] bias = {1,2}> { y = Add(x, bias) }",
         'g (float[N,H] x) => (float[N,"ceiling(H/2)"] y) <int64[1] a = {0}, int64[1] b = {1000}, int64[1] c = {1}, int64[1] d = {2}> { y = Slice(x, a, b, c, d) }',
         'g (float[N,S] x) => (float[N,"1"] y) <int64[1] a = {-1}, int64[1] b = {1000000}> { y = Slice(x, a, b, a) }',
         "g (float[N] x) => (int64[1,found] a, int64[1,found] b) { a = NonZero(x)  n = Neg(x)  b = NonZero(n) }",

@@ -69,13 +69,23 @@ class Judge:
         meaning = self._meaning(name)
         if meaning is None or not self._witness.can_differ(meaning, proven):
             return True
-        if _is_broadcast_of(proven, meaning) or (in_branch and _lacks_an_operand(proven, meaning)):
+        if self._is_broadcast_to(meaning, proven):
+            return True
+        if in_branch and _lacks_an_operand(proven, meaning):
             return True
         if proven in self._branches:
             return all(self._fits(name, size, in_branch=True) for size in self._branches[proven])
         if name in self.names.given:
             return False
         return bool(fresh_symbols(proven)) or _agree_on_ordinary_sizes(meaning, proven)
+
+    def _is_broadcast_to(self, meant: Dim, size: Dim) -> bool:
+        """Then the two differ only if it is fed as 1, which its author did not have in mind."""
+        atom = size.atom if isinstance(size, Expr) else None
+        if atom is not None and atom.kind == "broadcast":
+            return meant in atom.args
+        either = (meant, "broadcast", size), (size, "broadcast", meant)
+        return isinstance(size, int) and not self.facts.conditions.isdisjoint(either)
 
     @cached_property
     def _branches(self) -> dict[Dim, list[Dim]]:
@@ -94,12 +104,6 @@ class Judge:
                     if size not in sizes:
                         found[size] = sizes
         return found
-
-
-def _is_broadcast_of(size: Dim, meant: Dim) -> bool:
-    """Inputs often have different names for what is fed alike."""
-    atom = size.atom if isinstance(size, Expr) else None
-    return atom is not None and atom.kind == "broadcast" and meant in atom.args
 
 
 def _lacks_an_operand(size: Dim, meant: Dim) -> bool:

@@ -20,7 +20,7 @@ class OnnxView:
     def __init__(self, context: Context) -> None:
         self._entries: dict[Scope, dict[str, ValueInfoProto]] = {}
         main, bare = context.index.main, ModelProto()
-        bare.CopyFrom(context.index.weights.weightless(context.model))
+        bare.CopyFrom(context.model)
         try:
             _require_well_formed(bare)
             for scope, graph in _twins(main, bare.graph):
