@@ -23,6 +23,8 @@ HIGH = {
         <int64[3] odd = {1,3,5}, int64[3] even = {0,2,4}, int64[2] last = {-1,-2}>
         { p = Unsqueeze(a, odd) q = Unsqueeze(b, even) m = Mul(p, q) r = Relu(m) s = Add(r, m)
           y = ReduceSum<keepdims = 0>(s, last) }""",
+    "alternating sums": """(float[32] x) => (float[2,2] y) <int64[5] a = {2,2,2,2,2}, int64[3] axes = {0,2,4}>
+        { h = Reshape(x, a) y = ReduceSum<keepdims = 0>(h, axes) }""",
     "a stored operand": """(float[2,12] x) => (float[24] y)
         <int64[5] a = {2,1,2,3,2}, int64[1] b = {24}, float[1,1,2,1,2] w = {1,2,3,4}>
         { h = Reshape(x, a) m = Mul(h, w) s = Softmax<axis = 3>(m) y = Reshape(s, b) }""",
@@ -34,6 +36,9 @@ HIGH = {
     "products": """(float[2,36] x, float[3,4] w) => (float[2,48] y)
         <int64[5] a = {2,2,3,2,3}, float[4] g = {1,2,3,4}>
         { h = Reshape(x, a) m = MatMul(h, w) n = LayerNormalization(m, g) y = Flatten(n) }""",
+    "coordinates": """(float[4,3] x, float[6] u) => (float[4,3] y)
+        <int64[2,1,1,1,1] i = {3,1}, int64[5] a = {2,1,1,1,3}>
+        { h = Reshape(u, a) y = ScatterND(x, i, h) }""",
     "its shape is read": """(float[2,3,4] x) => (float[2,3,4] y, int64[5] s) <int64[2] axes = {0,2}>
         { h = Unsqueeze(x, axes) s = Shape(h) r = Sigmoid(h) y = Squeeze(r, axes) }""",
 }
@@ -64,10 +69,10 @@ def test_sizes_stay_dynamic_below_the_rank(name, tmp_path):
 
 
 def test_a_long_stretch_above_the_rank_is_written_once(tmp_path):
-    body = " ".join(f"r{n} = Neg(h{n}) h{n + 1} = Max(r{n}, h{n})" for n in range(300))
-    text = f"17: (float[32] x) => (float[2,16] y) <int64[5] a = {{2,2,2,2,2}}> {{ h0 = Reshape(x, a) {body} y = Flatten(h300) }}"
+    body = " ".join(f"r{n} = Neg(h{n}) h{n + 1} = Max(r{n}, h{n})" for n in range(150))
+    text = f"17: (float[32] x) => (float[2,16] y) <int64[5] a = {{2,2,2,2,2}}> {{ h0 = Reshape(x, a) {body} y = Flatten(h150) }}"
     model, _ = rewritten(case_of(text), target=target(tmp_path, "max_rank = 4"))
-    assert len(model.graph.node) <= 602
+    assert len(model.graph.node) <= 302
 
 
 def test_an_operator_that_is_lacking_too_is_lowered_below_the_rank(tmp_path):

@@ -98,9 +98,9 @@ def with_constant_settings(case):
 
 
 def _is_setting(node, position, value):
-    if position in SETTINGS.get(node.op_type, ()):
+    if position in SETTINGS.get(node.op_type, ()) or (position == 1 and "Scatter" in node.op_type):
         return True
-    return (position > 0 and value.size == 1) or (position == 1 and "Scatter" in node.op_type)
+    return position > 0 and value.size == 1
 
 
 def with_dynamic_dims(case):

@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from onnxfix.graph.dtypes import FLOATS, INTEGERS
+from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import APPROXIMATE, EXACT, ROUNDING, lowers, reforms
@@ -133,19 +133,6 @@ def pow_(op: Builder, x: Value, exponent: Value) -> Value:
         base = op.Unsqueeze(base, list(range(exponent.rank - x.rank)))
     y = op.Sqrt(base) if abs(power) == 0.5 else reduce(op.Mul, [base] * int(abs(power)))
     return op.cast(1 / y if power < 0 else y, x.dtype)
-
-
-def _has_mixed_types(patch: Patch) -> bool:
-    base, exponent = patch.fact(0).dtype, patch.fact(1).dtype
-    return base in FLOATS and exponent not in (base, 0)
-
-
-@reforms("mixed_types", "Pow", ROUNDING, _has_mixed_types)
-def mixed_types(op: Builder, patch: Patch) -> Value:
-    """An exponent of another type than the base, which came with opset 12."""
-    x = patch.required(0)
-    wide = widened(x)
-    return op.cast(op.Pow(wide, op.cast(patch.required(1), wide.dtype)), x.dtype)
 
 
 @lowers("Expm1", ROUNDING)

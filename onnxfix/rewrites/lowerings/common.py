@@ -18,7 +18,7 @@ from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.shapes.expr import Dim, Expr
 
 END = 2**63 - 1  # of an axis, for a Slice
-TABLE_ELEMENTS = 1 << 22  # of a constant that a rewrite makes up
+_TABLE_ELEMENTS = 1 << 23  # of a tensor that a rewrite makes up
 _LARGEST = {
     TensorProto.FLOAT16: 65504.0,
     TensorProto.BFLOAT16: float.fromhex("0x1.fep127"),
@@ -51,6 +51,21 @@ def constant_array(value: Value, what: str) -> NDArray[Any]:
     else:
         advice = "; add --fold, if that follows from constants"
     raise MisfitError(f"its {what} must be constant{advice}")
+
+
+def fixed_shape(x: Value) -> list[int]:
+    return [x.number(axis) for axis in range(x.rank)]
+
+
+def axes_of_one(x: Value) -> list[int]:
+    """What a Squeeze without axes drops."""
+    return [axis for axis, size in enumerate(fixed_shape(x)) if size == 1]
+
+
+def require_table(count: int) -> None:
+    """Refuses a table or matrix that would cost too much memory."""
+    if count > _TABLE_ELEMENTS:
+        raise MisfitError(f"its rewrite needs a table of {count} elements, over {_TABLE_ELEMENTS}")
 
 
 def position(x: Value, axis: int, added: int = 0) -> int:
@@ -110,6 +125,10 @@ def product(sizes: Sequence[Size]) -> Size:
         if isinstance(size, Value):
             result = size if result == 1 else size * result
     return result
+
+
+def at_least_zero(size: Size) -> Size:
+    return max(size, 0) if isinstance(size, int) else size.builder.Max(size, 0)
 
 
 def total(values: Iterable[Value]) -> Value:

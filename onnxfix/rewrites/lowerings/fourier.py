@@ -10,27 +10,24 @@ from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import ROUNDING, lowers
 from onnxfix.rewrites.lowerings.common import (
-    TABLE_ELEMENTS,
     along,
     arange,
     constant,
     cut,
     position,
     product,
+    require_table,
     reshape,
     swapped,
     widened,
 )
 
 
-def _require_small(rows: int, columns: int) -> None:
-    if not 0 < rows * columns <= TABLE_ELEMENTS * 2:
-        raise MisfitError(f"its rewrite would store a matrix of {rows} by {columns}")
-
-
 def _fourier(samples: int, parts: int, bins: int, length: int, sign: int) -> NDArray[np.float64]:
     """[samples, parts, bins, 2]: from real (and imaginary) parts to real and imaginary ones."""
-    _require_small(samples * parts, bins * 2)
+    if length <= 0:
+        raise MisfitError("its length is not positive")
+    require_table(max(samples * parts * bins * 2, length))
     turns = np.outer(np.arange(samples), np.arange(bins)) % length
     roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
     by_part = np.stack([roots, roots * 1j][:parts], -1)
@@ -109,7 +106,7 @@ def col2im(
     """For constant shapes. A NaN or an infinity spreads over its block."""
     image, block = constant(image_shape, "image shape"), constant(block_shape, "block shape")
     rank, count = len(image), math.prod(block)
-    _require_small(count, count)
+    require_table(count * count)
     pads, strides, dilations = (
         pads or [0] * 2 * rank,
         strides or [1] * rank,

@@ -1,20 +1,12 @@
 """Masks and lookups, as comparisons of ranges and as plain Gathers."""
 
-import math
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from onnxfix.graph.dtypes import FLOAT, INT64
-from onnxfix.graph.patch import MisfitError, Value
+from onnxfix.graph.patch import Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.common import (
-    TABLE_ELEMENTS,
     along,
     arange,
-    constant_array,
     from_front,
     is_float,
     position,
@@ -79,20 +71,33 @@ def reverse_sequence(
 
 @lowers("GatherElements", EXACT)
 def gather_elements(op: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    sizes, axis = op.sizes(x), position(x, axis)
-    places = [along(arange(op, size), at, x.rank) for at, size in enumerate(op.sizes(indices))]
-    places[axis] = from_front(indices, sizes[axis])
-    return op.Gather(reshape(x, [product(sizes)]), _flat_index(places, sizes))
+    return op.Gather(reshape(x, [product(op.sizes(x))]), element_numbers(x, indices, axis))
 
 
 @lowers("GatherND", EXACT)
 def gather_nd(op: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    sizes, rank, depth = op.sizes(x), indices.rank - 1, batch_dims + indices.number(-1)
-    places = [along(arange(op, size), at, rank) for at, size in enumerate(sizes[:batch_dims])]
-    for at, size in enumerate(sizes[batch_dims:depth]):
-        places.append(from_front(op.Gather(indices, at, axis=rank), size))
+    sizes, depth = op.sizes(x), batch_dims + indices.number(-1)
     rows = reshape(x, [product(sizes[:depth]), *sizes[depth:]])
-    return op.Gather(rows, _flat_index(places, sizes[:depth]))
+    return op.Gather(rows, row_numbers(x, indices, batch_dims))
+
+
+def element_numbers(x: Value, indices: Value, axis: int) -> Value:
+    """Which elements of `x` the indices of a GatherElements mean, counted through all axes."""
+    op, axis = x.builder, position(x, axis)
+    sizes = op.sizes(x)
+    places = [along(arange(op, size), at, x.rank) for at, size in enumerate(op.sizes(indices))]
+    places[axis] = from_front(indices, sizes[axis])
+    return _flat_index(places, sizes)
+
+
+def row_numbers(x: Value, indices: Value, batch_dims: int) -> Value:
+    """The same for a GatherND, counted through the axes that it indexes."""
+    op, rank = x.builder, indices.rank - 1
+    sizes = op.sizes(x)[: batch_dims + indices.number(-1)]
+    places = [along(arange(op, size), at, rank) for at, size in enumerate(sizes[:batch_dims])]
+    for at, size in enumerate(sizes[batch_dims:]):
+        places.append(from_front(op.Gather(indices, at, axis=rank), size))
+    return _flat_index(places, sizes)
 
 
 def _flat_index(places: list[Value], sizes: list[Size]) -> Value:
@@ -104,43 +109,3 @@ def _flat_index(places: list[Value], sizes: list[Size]) -> Value:
         else:
             terms.append(place if stride == 1 else place * stride)
     return total(terms)
-
-
-@lowers("ScatterND", EXACT)
-def scatter_nd(
-    op: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
-) -> Value:
-    """For constant indices, as an assignment to a slice has them. Without a reduction."""
-    if reduction != "none":
-        raise MisfitError(f"its rewrite is not written for the reduction '{reduction}'")
-    places = constant_array(indices, "indices")
-    return _scattered(x, tuple(np.moveaxis(places, -1, 0)), updates)
-
-
-@lowers("ScatterElements", EXACT)
-def scatter_elements(
-    op: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
-) -> Value:
-    """For constant indices. Without a reduction."""
-    if reduction != "none":
-        raise MisfitError(f"its rewrite is not written for the reduction '{reduction}'")
-    chosen = constant_array(indices, "indices")
-    places: list[NDArray[Any]] = [*np.indices(chosen.shape)]
-    places[position(x, axis)] = chosen
-    return _scattered(x, tuple(places), updates)
-
-
-def _scattered(x: Value, places: tuple[NDArray[Any], ...], updates: Value) -> Value:
-    """One Gather from the old rows, followed by the new ones."""
-    op, depth = x.builder, len(places)
-    leading, rest = [x.number(axis) for axis in range(depth)], op.sizes(x)[depth:]
-    old, new = math.prod(leading), places[0].size
-    if old > TABLE_ELEMENTS:
-        raise MisfitError(f"its rewrite would store a table of {old} positions")
-    sources = np.arange(old, dtype=np.int64).reshape(leading)
-    try:
-        sources[places] = np.arange(old, old + new).reshape(places[0].shape)
-    except IndexError as error:
-        raise MisfitError(f"its indices lie outside of {x.label}") from error
-    rows = op.Concat(reshape(x, [old, *rest]), reshape(updates, [new, *rest]), axis=0)
-    return op.Gather(rows, sources)

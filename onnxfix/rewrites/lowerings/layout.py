@@ -12,9 +12,12 @@ from onnxfix.rewrites.lowering import EXACT, lowers
 from onnxfix.rewrites.lowerings.common import (
     END,
     arange,
+    at_least_zero,
+    axes_of_one,
     constant,
     cut,
     elements,
+    fixed_shape,
     joined,
     position,
     product,
@@ -59,7 +62,7 @@ def split(
 @lowers("Squeeze", EXACT)
 def squeeze(op: Builder, x: Value, axes: Value | None = None) -> Value:
     dropped = [position(x, axis) for axis in constant(axes, "axes")] if axes else []
-    dropped = dropped or [axis for axis in range(x.rank) if x.number(axis) == 1]
+    dropped = dropped or axes_of_one(x)
     return reshape(x, [size for axis, size in enumerate(op.sizes(x)) if axis not in dropped])
 
 
@@ -113,7 +116,7 @@ def tile(op: Builder, x: Value, repeats: Value) -> Value:
 def expand_by_tiling(op: Builder, x: Value, shape: Value) -> Value:
     """Where the input's sizes are fixed."""
     wanted = elements(shape)
-    sizes = [1] * (len(wanted) - x.rank) + [x.number(axis) for axis in range(x.rank)]
+    sizes = [1] * (len(wanted) - x.rank) + fixed_shape(x)
     wanted = [1] * (len(sizes) - len(wanted)) + wanted
     repeats = [count if size == 1 else 1 for size, count in zip(sizes, wanted, strict=True)]
     return x if not sizes else op.Tile(reshape(x, sizes), repeats)
@@ -141,30 +144,30 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    """For constant pads."""
-    amounts = constant(pads, "pads")
+    amounts = elements(pads)
     padded = [position(x, axis) for axis in constant(axes, "axes")] if axes else range(x.rank)
     for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
         if mode != "constant":  # these repeat what is left
             x = _cropped(x, axis, before, after)
-        parts = [x]
-        if before > 0:
-            parts.insert(0, _margin(x, axis, -before, before, mode, filler))
-        if after > 0:
-            parts.append(_margin(x, axis, op.size(x, axis), after, mode, filler))
+        parts, first, last = [x], at_least_zero(before), at_least_zero(after)
+        if first != 0:
+            parts.insert(0, _margin(x, axis, -first, first, mode, filler))
+        if last != 0:
+            parts.append(_margin(x, axis, op.size(x, axis), last, mode, filler))
         x = joined(parts, axis)
         if mode == "constant":
             x = _cropped(x, axis, before, after)
     return x
 
 
-def _cropped(x: Value, axis: int, before: int, after: int) -> Value:
-    if min(before, after) >= 0:
-        return x
-    return cut(x, axis, max(-before, 0), after if after < 0 else END)
+def _cropped(x: Value, axis: int, before: Size, after: Size) -> Value:
+    first, last = at_least_zero(-before), at_least_zero(-after)
+    return x if first == last == 0 else cut(x, axis, first, x.builder.size(x, axis) - last)
 
 
-def _margin(x: Value, axis: int, start: Size, count: int, mode: str, filler: Value | None) -> Value:
+def _margin(
+    x: Value, axis: int, start: Size, count: Size, mode: str, filler: Value | None
+) -> Value:
     op, sizes = x.builder, x.builder.sizes(x)
     if mode == "constant":
         scalar = reshape(filler, []) if filler else op.like(0, x)

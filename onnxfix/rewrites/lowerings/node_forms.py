@@ -7,7 +7,7 @@ from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.forms import safe_to_copy_from
 from onnxfix.rewrites.lowering import EXACT, reforms
-from onnxfix.rewrites.lowerings.common import from_front, position
+from onnxfix.rewrites.lowerings.common import axes_of_one, from_front, position
 
 Outputs = list[Value | None]
 
@@ -59,7 +59,7 @@ def default_axes(op: Builder, patch: Patch) -> Outputs:
     if patch.op == "Slice":
         axes = list(range(len(patch.get("starts", ())) or patch.required(1).number(0)))
     elif patch.op == "Squeeze":
-        axes = [axis for axis in range(x.rank) if x.number(axis) == 1]
+        axes = axes_of_one(x)
     elif patch.get("noop_with_empty_axes"):
         return op.again(patch, op.Unsqueeze(x, [0]), [0], keepdims=0, noop_with_empty_axes=None)
     else:

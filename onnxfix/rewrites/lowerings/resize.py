@@ -1,6 +1,7 @@
 """Resize as Gathers, one axis after the other."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,12 +11,12 @@ from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.common import (
-    TABLE_ELEMENTS,
     along,
     arange,
     constant,
     position,
     require_float,
+    require_table,
     total,
     widened,
 )
@@ -23,7 +24,7 @@ from onnxfix.rewrites.lowerings.sampling import cubic_far, cubic_near
 
 Array: TypeAlias = NDArray[Any]
 _MOST_TAPS = 64  # pixels along one axis that make one new pixel
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,
@@ -88,8 +89,9 @@ def _resampled(
     x: Value, axis: int, size: int, count: int, factor: float | None, how: Filter
 ) -> Value:
     op = x.builder
-    if not size or count * _MOST_TAPS > TABLE_ELEMENTS:
-        raise MisfitError(f"its rewrite is not written for an axis of {size} that becomes {count}")
+    if not size:
+        raise MisfitError("its input is empty")
+    require_table(count * _MOST_TAPS)
     scale = np.float32(factor or count / size)
     places = _places(size, count, scale, how.coordinate_transformation_mode)
     if how.mode == "nearest" and how.nearest_mode in _ROUNDINGS:

@@ -103,7 +103,7 @@ def tree_regressor(
 def tree_classifier(
     op: Builder, x: Value, *, post_transform: str = "NONE", **attributes: Any
 ) -> list[Value]:
-    """For one kind of test. Of two classes only one may have weights, as the converters write it."""
+    """For one kind of test. Of two classes only one may have weights, as converters write it."""
     forest = Forest(attributes)
     labels = class_labels(
         attributes.get("classlabels_int64s"), attributes.get("classlabels_strings")

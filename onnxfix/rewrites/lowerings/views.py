@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
-from onnxfix.graph.patch import MisfitError, Value
-from onnxfix.rewrites.builder import Size
+from onnxfix.graph.dtypes import FLOAT
+from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.rewrites.builder import Builder, Size
+from onnxfix.rewrites.lowering import EXACT, WRITTEN_IN
 from onnxfix.rewrites.lowerings.common import product, reshape, transposed
+from onnxfix.shapes import Fact
 
 
 class View(NamedTuple):
@@ -69,3 +74,35 @@ class View(NamedTuple):
             else:
                 runs.append([axis])
         return runs
+
+
+def is_too_high(value: Value) -> bool:
+    """Whether a tensor of its rank is refused as such."""
+    rank = len(value.fact.shape or ())
+    return _refuses_rank(value.builder, rank) and not _refuses_rank(value.builder, 1)
+
+
+def _refuses_rank(op: Builder, rank: int) -> bool:
+    if (_refuses_rank, rank) not in op.memo:
+        x, target = Value(op, Fact((2,), None, FLOAT)), op.const([2] + [1] * (rank - 1))
+        trial = Patch(op, "Reshape", "", op.version() or WRITTEN_IN, [x, target], {})
+        op.add_outputs(trial, [True])
+        op.memo[_refuses_rank, rank] = op.objection and op.objection(trial)
+    return bool(op.memo[_refuses_rank, rank])
+
+
+def view_of(value: Value) -> View:
+    """For a high tensor, the one that was noted when its node was merged."""
+    op = value.builder
+    if not is_too_high(value):
+        return View(value, op.sizes(value))
+    if value.tensor is not None:
+        flat = copy(value.tensor)
+        flat.dims[:] = [math.prod(flat.dims)]
+        return View(op.stored(flat, value.name), op.sizes(value))
+    unmade = f"{value.label} comes with that rank", EXACT
+    made, grade = op.memo.get((op.scope, value.name), unmade)
+    if not isinstance(made, View):
+        raise MisfitError(made)
+    op.loosen(grade)
+    return made

@@ -7,6 +7,7 @@ from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, reforms
+from onnxfix.rewrites.lowerings.common import at_least_zero
 
 Outputs = list[Value | None]
 _POOLS = "AveragePool LpPool MaxPool"
@@ -68,8 +69,7 @@ def _total_padding(patch: Patch, window: Window) -> Size:
     if not (isinstance(x.fact.dim(axis), int) or _can_pad_before(patch)):
         x.number(axis)  # which refuses
     size = op.size(x, axis)
-    total = (size - 1) // stride * stride + span - size
-    return max(total, 0) if isinstance(total, int) else op.Max(total, 0)
+    return at_least_zero((size - 1) // stride * stride + span - size)
 
 
 def _total_cropping(patch: Patch, window: Window) -> int:
