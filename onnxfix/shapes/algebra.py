@@ -36,6 +36,8 @@ def floordiv(a: Dim, b: Dim) -> Dim:
         if (quotient := exact_quotient(a, b)) is not None:
             return quotient
         return _atom("floor", (a, b), min(lowest(a), 0), max(highest(a), 0))
+    if b <= 0:
+        raise ZeroDivisionError
     if isinstance(a, int):
         return a // b
     whole = polynomial({monomial: factor // b for monomial, factor in a.terms.items()})

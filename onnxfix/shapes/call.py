@@ -68,6 +68,10 @@ class Call:
             raise UnprovenError
         return shape
 
+    def rank(self, position: int = 0) -> int | None:
+        shape = self.input(position).shape
+        return None if shape is None else len(shape)
+
     def elements(self, position: int, attribute: str = "") -> list[Any]:
         """The elements of an input, or of the attribute that holds them at other opsets."""
         if attribute in self.attributes and not self.node.input(position):

@@ -22,7 +22,7 @@ def infer_nested(call: Call) -> list[Fact]:
     if callee := walker.index.callee(call.node):
         return _function(call, callee)
     if call.node.op in _NESTING and (rule := rule_for(call.node, call.attributes)):
-        with suppress(UnprovenError, ConflictError, TooComplexError):
+        with suppress(UnprovenError, ConflictError, TooComplexError, ZeroDivisionError):
             return as_list(rule(call))
     for body in call.node.bodies:
         with walker.perhaps():

@@ -215,6 +215,8 @@ class _Run:
     def _renewed(self, dim: Dim) -> Dim:
         if not self.is_inner(dim):
             return dim
+        if self.call.walker.facts.is_disputed(dim):
+            return self.call.disputed()
         return self.call.walker.facts.fresh(fresh_symbols(dim)[-1][0], self.call.node)
 
     def stacked(self, fact: Fact, trips: Dim, axis: int) -> Fact:

@@ -74,7 +74,7 @@ class Walker:
         self.loop_depth = 0
         self.measured: set[Dim] = set()  # what Shape has returned
         self.resized: dict[tuple[Dim, float], Dim] = {}  # by scales that have no formula
-        # Answers by question, apart for where `certain` is False, since none records a condition.
+        # Answers by question. Those from where `certain` is False recorded no conditions.
         self._known: dict[bool, dict[tuple[Any, ...], list[Fact]]] = {True: {}, False: {}}
 
     def declared_inputs(self, scalars: Collection[str]) -> Env:

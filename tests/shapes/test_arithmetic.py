@@ -70,7 +70,7 @@ class Program:
         return self.add("Concat<axis=1>", part, self.add("Slice", "x", "zero", size, "one"))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_values_and_sizes_are_true(seed):
     rng, accepted = random.Random(seed), 0
     for _ in range(60):

@@ -1,7 +1,9 @@
 """Operator rules against onnxruntime, with formulas and with numbers."""
 
 import numpy as np
+import onnx
 import pytest
+from judges import onnxruntime
 from proofs import check, facts_of, feeds_for, graph, shape_of
 
 from onnxfix.shapes.rules import RULES
@@ -59,6 +61,10 @@ CASES = [
     case(BYTES, "y = MS.QLinearConv<channels_last=1>(x, s, z, w, s, z, s, z)", w=ones("u1", 6, 4, 2, 1), **Q),
     case("uint8[N,4] x", "y = MS.QGemm(x, s, z, w, s, z)", w=ones("u1", 4, 3), **Q),
     case(IMAGE, 'y = MS.FusedConv<activation="Relu", strides=[2,1]>(x, w)', w=(6, 4, 3, 1)),
+    case(f"{X}, float[N,2,16,16] p", 'y, t = MS.LinearAttention<q_num_heads=2, kv_num_heads=2, update_rule="linear">(x, x, x, p)'),
+    case("float[N,4,S] x, float[N,4,2] p", "y, t = MS.CausalConvWithState(x, w, , p)", w=(4, 1, 3)),
+    case(X, "y = MS.GatedRMSNorm(x, g, x)", g=(8,)),
+    case(f"{X}, float[1,N,8] h", "u = Transpose<perm=[1,0,2]>(x)  y, t = GRU<hidden_size=8>(u, w, r, , , h)", w=(1, 24, 32), r=(1, 24, 8)),
     case(X, "y = MS.ExpandDims(x, a)", a=np.int32(-1)),
     case(TABLE, "y = MS.CDist(x, w)", w=(7, 2)),
     case("string[N,S] x", "y = MS.MurmurHash3(x)"),
@@ -92,6 +98,21 @@ CASES = [
 @pytest.mark.parametrize("model", CASES)
 def test_every_size_is_known_and_true(model):
     assert check(model, RUNS, exact=True) >= 2
+
+
+def test_a_model_that_onnxruntime_has_optimized_for_this_processor(tmp_path):
+    nodes = """a = Conv<strides=[2,2]>(x, w)  b = Relu(a)  c = MaxPool<kernel_shape=[1,1]>(b)
+        d = Resize(c, , scales)  y = Conv(d, v)"""
+    model = graph(
+        IMAGE, nodes, 17, w=(16, 4, 1, 1), v=(5, 16, 1, 1), scales=np.float32([1, 1, 2, 2])
+    )
+    del model.graph.output[:-1]
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    saved = onnx.load(tmp_path / "saved.onnx")
+    assert shape_of(saved) == shape_of(model) == ["N", 5, "2*((S + 1) // 2)", "2*((P + 1) // 2)"]
+    assert check(saved, RUNS) == len(RUNS)
 
 
 def test_an_attribute_that_a_rule_was_not_written_for_gives_unknown():

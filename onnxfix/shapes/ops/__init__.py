@@ -2,6 +2,7 @@
 
 from onnxfix.shapes.ops import (  # noqa: F401
     attention,
+    blocked,
     contrib,
     elementwise,
     generators,
@@ -10,6 +11,7 @@ from onnxfix.shapes.ops import (  # noqa: F401
     layout,
     ml,
     products,
+    quantized,
     reshaping,
     sequences,
     slicing,

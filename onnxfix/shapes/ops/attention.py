@@ -4,7 +4,7 @@ from onnxfix.shapes.algebra import floordiv, maximum
 from onnxfix.shapes.call import Call, replaced
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
-from onnxfix.shapes.ops.contrib import contrib
+from onnxfix.shapes.ops.contrib import ROTARY, contrib
 from onnxfix.shapes.rules import infers
 
 _SCORES = "mask_filter_value num_heads scale"
@@ -27,11 +27,6 @@ def _width(call: Call, position: int) -> Dim:
     return shape[2] if len(shape) == 3 else shape[1] * shape[3]
 
 
-def _has_rank(call: Call, position: int, rank: int) -> bool:
-    shape = call.input(position).shape
-    return shape is not None and len(shape) == rank
-
-
 @infers("Attention")
 def attention(call: Call) -> list[Fact]:
     batch, heads, steps, _ = _by_heads(call, 0, "q_num_heads")
@@ -41,7 +36,7 @@ def attention(call: Call) -> list[Fact]:
         if call.input(position).shape:
             call.same((0, 0), (position, 0))
     call.same((1, -2), (2, -2))
-    if _has_rank(call, 4, 4) and _has_rank(call, 5, 4):
+    if call.rank(4) == 4 and call.rank(5) == 4:
         call.same((4, 2), (5, 2))
     scores = batch, heads, steps, total
     _check_mask(call, scores)
@@ -71,9 +66,7 @@ def rotary_embedding(call: Call) -> Fact:
     return Fact(call.x.shape)
 
 
-@contrib(
-    "RotaryEmbedding", 4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale"
-)
+@contrib("RotaryEmbedding", 4, ROTARY)
 def contrib_rotary_embedding(call: Call) -> Fact:
     if not call.get("is_packed_batching", 0):
         _check_positions(call, 1, cache=2)
@@ -82,12 +75,12 @@ def contrib_rotary_embedding(call: Call) -> Fact:
 
 def _check_positions(call: Call, positions: int, cache: int) -> None:
     """`positions` is the input that has an entry for each row and step."""
-    if len(call.x.shape or ()) not in (3, 4):
+    if call.rank() not in (3, 4):
         return
-    if len(call.input(positions).shape or ()) >= 2:
+    if call.rank(positions) in (2, 3):
         call.same((0, 0), (positions, 0))
         call.same((0, -2), (positions, 1))
-    if _has_rank(call, cache, 2):
+    if call.rank(cache) == 2:
         steps, rows = call.shape()[-2], call.shape(cache)[0]
         if call.at_most(rows + 1, steps):
             call.refuse((0, -2), f"but {call.describe(cache)} holds only {rows} positions")
@@ -115,7 +108,7 @@ def _value_width(call: Call) -> Dim:
 def _projected(call: Call, past: int, dtype: int) -> list[Fact]:
     batch, steps, _ = call.shape(0, 3)
     output = Fact((batch, steps, _value_width(call)), None, dtype)
-    if not _has_rank(call, past, 5):
+    if call.rank(past) != 5:
         return [output, Fact(None, None, dtype)]
     shape = call.shape(past)
     if not call.get("past_present_share_buffer", 0):
@@ -143,8 +136,10 @@ def multi_head_attention(call: Call) -> list[Fact]:
         return [Fact((*query[:2], width), None, dtype)]
     key, value = _by_heads(call, 1, "num_heads"), _by_heads(call, 2, "num_heads")
     output = Fact((*query[:2], _width(call, 2)), None, dtype)
-    # With input 8, past and present share a buffer.
-    if not _has_rank(call, 2, 3) or call.given(8) or (call.given(6) and not _has_rank(call, 6, 4)):
+    # Keys that are already split into heads are a cache, and with input 8 the past is a buffer.
+    if call.rank(2) != 3 or call.given(8):
+        return [output]
+    if call.given(6) and call.rank(6) != 4:
         return [output]
     total = value[2] + (call.shape(6)[2] if call.given(6) else 0)
     return [output, *(Fact(replaced(part, 2, total), None, dtype) for part in (key, value))]
@@ -182,7 +177,7 @@ def group_query_attention(call: Call) -> list[Fact]:
 
 def _grown_cache(call: Call, position: int) -> Fact:
     past, total = call.input(position), call.input(6).first
-    if not _has_rank(call, position, 4):
+    if call.rank(position) != 4:
         return Fact(None, None, past.dtype)
     if call.get("sliding_window_cache", 0):
         return _like(past)
@@ -198,6 +193,14 @@ def _grown_cache(call: Call, position: int) -> Fact:
 @contrib("PagedAttention", 10, f"{_GROUPED} local_window_size softcap")
 def attention_in_place(call: Call) -> list[Fact]:
     return [_grouped_output(call), _like(call.input(3)), _like(call.input(4))]
+
+
+@contrib("LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule")
+def linear_attention(call: Call) -> list[Fact]:
+    batch, heads, steps, key_size = _by_heads(call, 0, "q_num_heads")
+    _, shared, _, value_size = _by_heads(call, 2, "kv_num_heads")
+    output = Fact((batch, steps, maximum(heads, shared) * value_size), None, call.x.dtype)
+    return [output, Fact((batch, shared, key_size, value_size), None, call.input(3).dtype)]
 
 
 @contrib("GemmaRotaryEmbedding", 5)

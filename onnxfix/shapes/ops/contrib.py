@@ -1,4 +1,4 @@
-"""onnxruntime's operators, as its quantizers, its optimizer and LLM exporters emit them."""
+"""onnxruntime's operators, as its optimizer, LLM exporters and old converters emit them."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,7 @@ from onnx import TensorProto
 
 from onnxfix.graph.dtypes import FLOAT, INT32, INT64
 from onnxfix.shapes.algebra import floordiv
-from onnxfix.shapes.call import Call, UnprovenError, replaced
-from onnxfix.shapes.expr import total
+from onnxfix.shapes.call import Call, UnprovenError
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
 from onnxfix.shapes.ops import (
     elementwise,
@@ -19,10 +18,11 @@ from onnxfix.shapes.ops import (
     windows,
 )
 from onnxfix.shapes.ops.products import gemm_shape, matmul_shape
-from onnxfix.shapes.ops.windows import conv_shape, pool_shape
+from onnxfix.shapes.ops.windows import conv_shape
 from onnxfix.shapes.rules import Inference, as_list, infers
 
-_WINDOW = "auto_pad dilations kernel_shape pads strides"
+WINDOW = "auto_pad dilations kernel_shape pads strides"
+ROTARY = "interleaved is_packed_batching num_heads rotary_embedding_dim scale"
 _ACTIVATION = "activation activation_alpha activation_beta activation_gamma"
 _GROUP_NORM = "activation channels_last epsilon groups"
 _EXPERTS = """activation_alpha activation_beta activation_type k normalize_routing_weights
@@ -62,6 +62,8 @@ infers("MemcpyFromHost MemcpyToHost", inputs=1)(elementwise.identity)
 @contrib("QLinearSoftmax", 5, "axis opset")
 @contrib("LongformerAttention", 7, "num_heads window")
 @contrib("Trilu", 2, "upper")
+@contrib("GatedAdd GatedRMSNorm ScaledSiLU", 4, "activation alpha epsilon")
+@contrib("MRotaryEmbedding", 4, f"{ROTARY} mrope_layout mrope_section")
 @infers("Affine ParametricSoftplus ScaledTanh", "alpha beta", 1)
 @infers("ImageScaler Scale", "bias scale", 1)
 @infers("MeanVarianceNormalization", "across_channels normalize_variance", 1)
@@ -88,29 +90,10 @@ def embed_layer_normalization(call: Call) -> list[Fact]:
     return [embedded, Fact(call.shape()[:1], None, INT32), embedded]
 
 
-def _with_width(call: Call, width: int) -> Shape:
-    return (*call.shape(least=1)[:-1], width)
-
-
 @contrib("BiasSplitGelu", 2)
 def bias_split_gelu(call: Call) -> Fact:
     *outer, width = call.shape(least=1)
     return Fact((*outer, floordiv(width, 2)), None, call.x.dtype)
-
-
-@contrib("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked")
-@contrib("MatMulBnb4", 3, "K N block_size quant_type training_mode transB")
-def matmul_packed(call: Call) -> Fact:
-    if not call.get("transB", 1):
-        raise UnprovenError
-    shape = _with_width(call, call.positive("N"))
-    call.need((0, -1), call.positive("K"), "the weights take")
-    return Fact(shape, None, call.x.dtype)
-
-
-@contrib("DynamicQuantizeMatMul MatMulIntegerToFloat", 7)
-def matmul_to_float(call: Call) -> Fact:
-    return Fact(matmul_shape(call), None, call.input(2).dtype)
 
 
 @contrib(
@@ -135,42 +118,12 @@ def fused_gemm(call: Call) -> Fact:
     return Fact(gemm_shape(call), None, call.x.dtype)
 
 
-@contrib("GemmFloat8", 6, "activation alpha beta dtype transA transB")
-def float8_gemm(call: Call) -> Fact:
-    return Fact(gemm_shape(call), None, call.get("dtype", FLOAT))
-
-
-@contrib("QGemm", 9, "alpha transA transB")
-def quantized_gemm(call: Call) -> Fact:
-    return Fact(gemm_shape(call, 3), None, call.input(8).dtype if call.given(8) else FLOAT)
-
-
 @contrib("CDist", 2, "metric")
 def distances(call: Call) -> Fact:
     return Fact((call.shape(0, 2)[0], call.shape(1, 2)[0]), None, call.x.dtype)
 
 
-@contrib("QLinearAdd QLinearMul", 8)
-def quantized_binary(call: Call) -> Fact:
-    return Fact(call.broadcast([call.shape(), (), (), call.shape(3)]), None, call.x.dtype)
-
-
-@contrib("QLinearWhere", 9)
-def quantized_where(call: Call) -> Fact:
-    shape = call.broadcast([call.shape(), call.shape(1), (), (), call.shape(4)])
-    return Fact(shape, None, call.input(1).dtype)
-
-
-@contrib("QLinearConcat", None, "axis")
-def quantized_concat(call: Call) -> Fact:
-    rank = len(call.shape(2))
-    shapes = [call.shape(position, rank) for position in range(2, len(call.inputs), 3)]
-    axis = call.axis(call.get("axis"), rank)
-    length = total(shape[axis] for shape in shapes)
-    return Fact(replaced(shapes[0], axis, length), None, call.input(1).dtype)
-
-
-@contrib("FusedConv NhwcConv NhwcFusedConv", 4, f"{_WINDOW} activation activation_params group")
+@contrib("FusedConv NhwcConv NhwcFusedConv", 4, f"{WINDOW} activation activation_params group")
 def fused_conv(call: Call) -> Fact:
     if call.node.proto.op_type == "FusedConv":
         return Fact(conv_shape(call), None, call.x.dtype)
@@ -180,28 +133,9 @@ def fused_conv(call: Call) -> Fact:
     return Fact(conv_shape(call, channels_last=True), None, call.x.dtype)
 
 
-@contrib("QLinearConv", 9, f"{_WINDOW} channels_last group")
-def quantized_conv(call: Call) -> Fact:
-    return Fact(conv_shape(call, 3, call.get("channels_last", 0)), None, call.input(7).dtype)
-
-
-@contrib(
-    "NhwcMaxPool QLinearAveragePool QLinearGlobalAveragePool",
-    5,
-    f"{_WINDOW} ceil_mode channels_last count_include_pad",
-)
-def quantized_pool(call: Call) -> Fact:
-    channels_last = call.node.proto.op_type == "NhwcMaxPool" or call.get("channels_last", 0)
-    return Fact(pool_shape(call, channels_last), None, call.x.dtype)
-
-
-@contrib("GatherBlockQuantized", 4, "bits block_size gather_axis quantize_axis")
-def gather_block_quantized(call: Call) -> Fact:
-    shape = list(call.shape(least=1))
-    if call.x.dtype == TensorProto.UINT8:  # several values are packed into each byte
-        shape[-1] *= 8 // max(call.get("bits", 4), 1)
-    axis = call.axis(call.get("gather_axis", 0), len(shape))
-    return Fact((*shape[:axis], *call.shape(1), *shape[axis + 1 :]), None, call.input(2).dtype)
+@contrib("CausalConvWithState", 4, "activation ndim")
+def causal_conv(call: Call) -> list[Fact]:
+    return [Fact(fact.shape, None, call.x.dtype) for fact in (call.x, call.input(3))]
 
 
 @contrib("CropAndResize", 4, "extrapolation_value mode")

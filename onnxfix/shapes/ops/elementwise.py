@@ -59,7 +59,7 @@ def parametric_relu(call: Call) -> Fact:
 
 @infers("InstanceNormalization")
 def instance_normalization(call: Call) -> Fact:
-    if len(call.x.shape or ()) > 1 and call.input(1).shape:
+    if call.rank() not in (None, 0, 1) and call.input(1).shape:
         call.same((0, 1), (1, 0))
     return Fact(call.x.shape)
 

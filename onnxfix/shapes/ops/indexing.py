@@ -45,7 +45,7 @@ def _element(call: Call, index: Any) -> Any:
 def _picked(call: Call) -> Values | None:
     """For a gather from a list."""
     picks = call.input(1).value
-    if picks is None or len(call.x.shape or ()) != 1:
+    if picks is None or call.rank() != 1:
         return None
     return tuple(_element(call, index) for index in picks)
 

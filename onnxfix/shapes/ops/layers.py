@@ -12,7 +12,7 @@ from onnxfix.shapes.rules import infers
 
 @infers("BatchNormalization")
 def batch_normalization(call: Call) -> list[Fact]:
-    if len(call.x.shape or ()) > 1 and len(call.input(1).shape or ()) == 1:
+    if call.rank() not in (None, 0, 1) and call.rank(1) == 1:
         call.same((0, 1), (1, 0))
     return [Fact(call.x.shape), *[Fact(call.input(3).shape)] * 4]
 
@@ -27,7 +27,7 @@ def layer_normalization(call: Call) -> list[Fact]:
     if shape is None:
         return [Fact(None, None, dtype)]
     axis = call.axis(call.get("axis", -1), len(shape))
-    if axis == len(shape) - 1 and len(call.input(1).shape or ()) == 1:
+    if axis == len(shape) - 1 and call.rank(1) == 1:
         call.broadcast([shape, call.shape(1)])
     statistics = (*shape[:axis], *[1] * (len(shape) - axis))
     return [Fact(shape, None, dtype), *[Fact(statistics, None, call.get("stash_type", FLOAT))] * 2]
@@ -35,20 +35,25 @@ def layer_normalization(call: Call) -> list[Fact]:
 
 @infers("LSTM GRU RNN")
 def recurrent(call: Call) -> list[Fact]:
-    steps, batch = call.shape(0, 3)[:2] if call.x.shape else (call.fresh(), call.fresh())
-    if call.x.shape and len(call.input(1).shape or ()) == 3 and not call.node.domain:
-        call.same((0, 2), (1, 2))
-    batch_axis = 0 if call.get("layout", 0) else 1
-    for state in (5, 6):
-        if call.x.shape and len(call.input(state).shape or ()) == 3:
-            call.same((0, batch_axis), (state, batch_axis))
+    is_batch_first = call.get("layout", 0)
+    batch_axis = 0 if is_batch_first else 1
+    shape = call.shape(0, 3) if call.x.shape else (call.fresh(), call.fresh())
+    batch, steps = shape[batch_axis], shape[1 - batch_axis]
+    if call.x.shape:
+        _check_recurrent(call, batch_axis)
     directions = 2 if call.get("direction") == b"bidirectional" else 1
     hidden = call.or_fresh(call.get("hidden_size"))
-    if call.get("layout", 0):
-        shapes = [(steps, batch, directions, hidden), *[(steps, directions, hidden)] * 2]
-    else:
-        shapes = [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
-    return [Fact(shape) for shape in shapes]
+    if is_batch_first:
+        return [Fact((batch, steps, directions, hidden)), *[Fact((batch, directions, hidden))] * 2]
+    return [Fact((steps, directions, batch, hidden)), *[Fact((directions, batch, hidden))] * 2]
+
+
+def _check_recurrent(call: Call, batch_axis: int) -> None:
+    if call.rank(1) == 3 and not call.node.domain:  # the quantized LSTM transposes its weights
+        call.same((0, 2), (1, 2))
+    for state in (5, 6):
+        if call.rank(state) == 3:
+            call.same((0, batch_axis), (state, batch_axis))
 
 
 @infers("STFT")
@@ -58,6 +63,7 @@ def stft(call: Call) -> Fact:
     length = as_dim(call.input(3).first) if call.given(3) else call.input(2).dim(0)
     if length is None:
         return Fact((batch, call.fresh(), call.fresh(3), 2))
+    call.require(length, "<=", samples)
     frames = floordiv(samples - length, step) + 1 if step and call.is_size(step) else call.fresh(1)
     return Fact((batch, frames, floordiv(length, 2) + 1 if call.get("onesided", 1) else length, 2))
 
@@ -70,7 +76,7 @@ def dft(call: Call) -> Fact:
     is_onesided = call.get("onesided", 0)
     length = call.sizes(1, 1)[0] if call.given(1) else shape[axis]
     if is_onesided and call.get("inverse", 0):
-        raise UnprovenError  # its meaning changed within one opset
+        raise UnprovenError  # only newer releases of onnx allow this pair
     dims = replaced(shape, axis, floordiv(length, 2) + 1 if is_onesided else length)
     return Fact((*dims[:-1], 2))
 

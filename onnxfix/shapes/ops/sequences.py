@@ -8,7 +8,7 @@ from onnxfix import limits
 from onnxfix.graph.dtypes import FLOAT
 from onnxfix.shapes.algebra import ceildiv, exact_quotient
 from onnxfix.shapes.call import Call, UnprovenError, replaced
-from onnxfix.shapes.expr import Dim, lowest, total
+from onnxfix.shapes.expr import Dim, total
 from onnxfix.shapes.facts import Chunks, Fact, Shape, type_fact
 from onnxfix.shapes.rules import infers
 from onnxfix.shapes.symbols import fresh_symbols
@@ -110,12 +110,9 @@ def split_to_sequence(call: Call) -> Fact:
     axis = call.axis(call.get("axis", 0), len(x.shape))
     if drops_axis:
         item, count = Fact(x.shape[:axis] + x.shape[axis + 1 :], None, x.dtype), x.shape[axis]
-        is_listed = isinstance(count, int) and 0 < count <= _LISTED
-        return (
-            sequence_of(call, [item] * lowest(count))
-            if is_listed
-            else _sequence_like(call, [item], count)
-        )
+        if isinstance(count, int) and 0 < count <= _LISTED:
+            return sequence_of(call, [item] * count)
+        return _sequence_like(call, [item], count)
     if not call.given(1) or parts.shape == ():
         return _in_steps(call, axis, parts.first if call.given(1) else 1)
     if parts.value:

@@ -90,14 +90,18 @@ def _in_layout(call: Call, channels: Dim, space: Sequence[Dim], channels_last: b
     return (batch, *space, channels) if channels_last else (batch, channels, *space)
 
 
+def convolved_space(call: Call, kernel: Sequence[Dim], channels_last: bool = False) -> list[Dim]:
+    windows = enumerate(_windows(call, kernel), 1 if channels_last else 2)
+    return [_convolved(call, axis, window) for axis, window in windows]
+
+
 def conv_shape(call: Call, weights: int = 1, channels_last: bool = False) -> Shape:
     shape, (filters, share, *kernel) = call.shape(least=3), call.shape(weights, least=3)
-    windows = _windows(call, kernel)
+    space = convolved_space(call, kernel, channels_last)
     axis, needed = len(shape) - 1 if channels_last else 1, share * call.get("group", 1)
     if differ(shape[axis], needed):
         call.refuse((0, axis), f"but the weights {call.describe(weights)} take {needed} channels")
     call.require(shape[axis], "==", needed)
-    space = [_convolved(call, *pair) for pair in enumerate(windows, 1 if channels_last else 2)]
     return _in_layout(call, filters, space, channels_last)
 
 
