@@ -48,6 +48,12 @@ def rotary(x, ids, half, **settings):
     return Node("RotaryEmbedding", x, ids, *turns(half), **settings)
 
 
+def linear(heads, *optional, **settings):
+    inputs = (Fed(floats(2, 3, 4 * count) / 2) for count in (heads, 2, 2))
+    settings |= {"q_num_heads": heads, "kv_num_heads": 2, "outputs": "11", "lowest": 17}
+    return Node("LinearAttention", *inputs, *optional, **settings)
+
+
 def stacked(has_query):
     """Only onnxruntime's GPU kernels take these, so the same numbers apart are the judge."""
     heads = floats(2, 3, 2, 3, 4)
@@ -77,6 +83,7 @@ NODES = [
     attention(mask([3, 1]), scale=0.3),
     attention(mask([3, 0]), mask_filter_value=-3.4028235e38),
     attention(mask([3, 2, 1, 0])),
+    attention(mask([3, 2, 0, 3, 6, 0, 3, 6])),
     attention(mask([[1, 1, 0], [0, 1, 1]], (0, 1)), mask_filter_value=-2.0),
     attention(mask([[1, 1, 0], [0, 0, 1]], (0, 1)), unidirectional=1),
     attention(mask(ints(0, 2, 2, 3, 3)), mask_filter_value=-2.0),
@@ -126,6 +133,18 @@ NODES = [
     grouped(2, 8, [5], None, None, None, Fed(floats(1, 4, 2, 5), (2, 3)), softcap=1.5),
     grouped(2, 3, [5], None, None, None, None, floats(4)),
     grouped(2, 3, [5], smooth_softmax=1),
+    linear(2, None, floats(2, 3, 2) / 4, scales(2, 3, 2)),
+    linear(4, floats(2, 2, 4, 4), update_rule="linear", scale=0.3),
+    Node("CausalConvWithState", Fed(floats(2, 3, 5)), floats(3, 1, 4), outputs="11"),
+    Node(
+        "CausalConvWithState",
+        *(Fed(floats(2, 3, 1)), floats(3, 1, 4), floats(3), Fed(floats(2, 3, 3))),
+        activation="silu",
+        outputs="11",
+    ),
+    Node("LinearAttentionGate", steps(2, 3, 4), *floats(2, 4), steps(2, 3, 4), outputs="11"),
+    Node("GatedRMSNorm", steps(2, 3, 8), floats(4), steps(2, 3, 8)),
+    Node("GatedRMSNorm", steps(2, 3, 8), floats(8), steps(2, 3, 8), activation="sigmoid"),
     rotary(steps(2, 3, 16), IDS, 4),
     rotary(steps(2, 3, 16), Fed(np.array([5]), ()), 4, interleaved=1),
     rotary(steps(2, 3, 16), IDS, 2, num_heads=2, rotary_embedding_dim=4),
@@ -145,7 +164,6 @@ def test_it_gives_what_onnxruntime_gives(node):
         (attention(do_rotary=1), "do_rotary=1"),
         (attention(past_present_share_buffer=1), "past_present_share_buffer=1"),
         (attention(mask(ints(0, 2, 2, 1, 3, 3))), "mask of rank 4"),
-        (attention(mask([3, 3, 0, 3, 6, 0, 3, 6])), "packed sequences"),
         (attention(unheard_of=1), "unheard_of=1"),
         (multi_head(None, None, None, None, None, np.int32(1)), "not written for this form"),
         (multi_head(None, None, None, cache(2, 2, 5, 4), cache(2, 2, 5, 4)), "no present"),

@@ -31,11 +31,9 @@ def _is_padding(op: Builder, mask: Value, query: Value, keys: Size) -> Value:
     bounds = op.Reshape(op.cast(mask, INT64), [-1, 1, 1, 1])
     if mask.shape[0] == query.shape[0]:
         return op.Greater(positions + 1, bounds)
-    # The ends may be followed by the starts. Without those, the zeros stand in for them.
-    ends, starts = parts(op, op.Concat(bounds, bounds * 0, axis=0), 0, batch, batch)
-    is_packed = op.Greater(op.vector(op.size(mask, 0)), op.vector(batch * 2))
-    if is_packed.numbers == [1]:
-        raise MisfitError("its rewrite is not written for a mask of packed sequences")
+    # The starts follow the ends only in a mask that is twice as long as the batch.
+    ends, starts = parts(op, op.Concat(bounds, bounds, axis=0), 0, batch, batch)
+    starts *= op.cast(op.Equal(op.vector(op.size(mask, 0)), batch * 2), INT64)
     return op.Or(op.Greater(positions + 1, ends), op.Less(positions, starts))
 
 
