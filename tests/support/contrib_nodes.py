@@ -51,9 +51,9 @@ def scales(*shape, dtype="f4"):
 class Node:
     """`outputs` has a 1 for each that is asked for. A `twin` stands in where the CPU has no kernel."""
 
-    def __init__(self, op, *inputs, outputs="1", twin=None, lowest=11, **attributes):
+    def __init__(self, op, *inputs, outputs="1", twin=None, **attributes):
         self.op, self.inputs, self.outputs, self.attributes = op, inputs, outputs, attributes
-        self.twin, self.lowest = twin, lowest
+        self.twin = twin
         self.feeds = {f"x{at}": x.array for at, x in enumerate(inputs) if isinstance(x, Fed)}
 
     def __str__(self):
@@ -99,7 +99,7 @@ def _entry(name, array, dims):
 def assert_lowered_rightly(node, variants=VARIANTS, **options):
     expected = node.expected()
     for opset, is_dynamic in variants:
-        model, grade = node.lowered(max(opset, node.lowest), is_dynamic, expected, **options)
+        model, grade = node.lowered(opset, is_dynamic, expected, **options)
         assert_valid(model)
         assert all(defs.has(op) for op in operators(model))
         assert_close(run(model, node.feeds, optimize=is_dynamic), expected, grade)

@@ -50,7 +50,7 @@ def rotary(x, ids, half, **settings):
 
 def linear(heads, *optional, **settings):
     inputs = (Fed(floats(2, 3, 4 * count) / 2) for count in (heads, 2, 2))
-    settings |= {"q_num_heads": heads, "kv_num_heads": 2, "outputs": "11", "lowest": 17}
+    settings |= {"q_num_heads": heads, "kv_num_heads": 2, "outputs": "11"}
     return Node("LinearAttention", *inputs, *optional, **settings)
 
 
@@ -135,6 +135,8 @@ NODES = [
     grouped(2, 3, [5], smooth_softmax=1),
     linear(2, None, floats(2, 3, 2) / 4, scales(2, 3, 2)),
     linear(4, floats(2, 2, 4, 4), update_rule="linear", scale=0.3),
+    linear(4, None, floats(2, 3, 8) / 4, update_rule="gated"),
+    linear(2, None, None, scales(2, 3, 1), update_rule="delta"),
     Node("CausalConvWithState", Fed(floats(2, 3, 5)), floats(3, 1, 4), outputs="11"),
     Node(
         "CausalConvWithState",

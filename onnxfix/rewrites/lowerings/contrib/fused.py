@@ -47,19 +47,10 @@ def fused_conv(
     return _activate(op, y, activation, **dict(named))
 
 
-@lowers("com.microsoft.NhwcConv com.microsoft.NhwcFusedConv", ROUNDING)
-def nhwc_conv(
-    op: Builder,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    skip: Value | None = None,
-    **settings: Any,
-) -> Value:
-    if op.lowered.op_type == "NhwcConv":  # only this one has its weights channels last too
-        w = to_channels_first(op, w)
-    skip = skip and to_channels_first(op, skip)
-    return to_channels_last(op, fused_conv(op, to_channels_first(op, x), w, bias, skip, **settings))
+@lowers("com.microsoft.NhwcConv", ROUNDING)
+def nhwc_conv(op: Builder, x: Value, w: Value, bias: Value | None = None, **window: Any) -> Value:
+    y = op.Conv(to_channels_first(op, x), to_channels_first(op, w), bias, **window)
+    return to_channels_last(op, y)
 
 
 @lowers("com.microsoft.FusedGemm", ROUNDING)
