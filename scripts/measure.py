@@ -35,10 +35,10 @@ class Trial:
     def __init__(self, target, given):
         self.target, self.results, self.opsets = target, [], {}
         opset = USUAL_OPSET if target in SLOW else self._find_opset(given[:2])
-        for probe in given[:FEW] if target in SLOW and given[0].op != "Cast" else given:
+        for probe in _few(given) if target in SLOW else given:
             moved = probe.in_opset(opset) if opset else None
             # An operator that is missing need not be tried in every form.
-            if len(self.results) < 5 or self.passed:
+            if len(self.results) < (2 if target in SLOW else 5) or self.passed:
                 self.attempt(moved or probe)
         if not self.passed:
             self._from_sizes(given[0].in_opset(opset or USUAL_OPSET))
@@ -133,6 +133,16 @@ class Trial:
             found.append(min(order, key=order.get))
             cases = [words for words in cases if found[-1] not in words]
         return sorted(found), len(cases)
+
+
+def _few(given):
+    """Those of the first that differ in more than their types."""
+    seen = set()
+    for at, probe in enumerate(given[:FEW]):
+        words = {word for word in probe.words if word.partition("=")[2] not in NAMES.values()}
+        if not at or words - seen:
+            yield probe
+        seen |= words
 
 
 def _telling(words, innocent):
