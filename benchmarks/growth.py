@@ -31,7 +31,8 @@ def parse(graph, opset=18):
 
 
 def layers(count, shape="N,8"):
-    block = """s{i} = Shape<end=1>(v{i})  t{i} = Concat<axis=0>(s{i}, rest)  r{i} = Reshape(v{i}, t{i})
+    block = """s{i} = Shape<end=1>(v{i})  t{i} = Concat<axis=0>(s{i}, rest)
+        r{i} = Reshape(v{i}, t{i})
         n{i} = LayerNormalization(r{i}, scale)  a{i}, b{i} = Split<axis=1, num_outputs=2>(n{i})
         m{i} = Mish(a{i})  v{j} = Concat<axis=1>(m{i}, b{i})"""
     return chain(

@@ -132,7 +132,9 @@ class Insertion:
         if value is None or value.name:
             return value.name if value else ""
         if value not in self._named and value.source:
-            base = value.hint or f"{self._base}_{value.source.op_type.lower()}"
+            base = (
+                value.hint or f"{self._base}_{value.source.op_type}"
+            )  # QNN adds such in lower case
             self._named[value] = self.names.fresh(base)
         elif value not in self._named:
             self._named[value] = self._stored_once(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto, NodeProto, TensorProto, helper
@@ -171,11 +171,8 @@ class Patch:
         return self
 
     def copy(self) -> Patch:
-        twin = copy(self)
-        twin.inputs, twin.attributes = list(self.inputs), dict(self.attributes)
-        twin.outputs = [value and copy(value) for value in self.outputs]
-        for value in filter(None, twin.outputs):
-            value.source = twin
+        twin = replace(self, inputs=list(self.inputs), attributes=dict(self.attributes))
+        twin.outputs = [value and replace(value, source=twin) for value in self.outputs]
         return twin
 
     @property

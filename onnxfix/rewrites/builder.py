@@ -20,7 +20,7 @@ from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Index, Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
 from onnxfix.graph.weights import Weights
-from onnxfix.rewrites.convert import convert
+from onnxfix.rewrites.convert import convert, is_alike
 from onnxfix.rewrites.lowering import WRITTEN_IN, Attempt, lower
 from onnxfix.rewrites.moves import require_allowed_types
 from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor
@@ -198,6 +198,8 @@ class Builder:
         """The node in the opset that is being written, or what replaces it if that cannot be."""
         version = self.version(patch.domain) or patch.version
         try:
+            if patch.node is None and is_alike(patch.domain, patch.op_type, patch.version, version):
+                patch.version = version
             fitted = patch if version == patch.version else convert(patch.copy(), version)
             if patch.node is None and fitted.replacement is None and fitted.schema:
                 require_allowed_types(fitted)

@@ -135,7 +135,8 @@ def lower(patch: Patch, reason: str) -> Patch:
         try:
             replaced = _run(attempt)
         except MisfitError as error:
-            replaced, refusal = None, error
+            # What our own rewrite lacks says more than what the schema's body does.
+            replaced, refusal = None, refusal if refusal and rewrite in _BODIES else error
         finally:
             attempts.pop()
         if replaced:

@@ -65,6 +65,8 @@ class _Choice:
             return "it is to be inlined" if "functions" in self.names else None
         if "contrib" in self.names and _is_contrib(patch):
             return "it is onnxruntime's own"
+        if self.names.isdisjoint(self.forms):
+            return None
         named = (form.form for form in forms_of(patch) if form.form in self.names)
         return next((f"it is to be written without {name}" for name in named), None)
 
