@@ -89,6 +89,10 @@ REFUSED = {
     "adaptive pool": ("AveragePool", exporter("y = AveragePool<kernel_shape=[12]>(x)", shape="1,8,{n}")),
     "padded to 16": ("Pad", exporter("y = Pad(x, p)", lambda n: {"p": [0, 0, 0, 0, 16 - n, 0]})),
     "doubled": ("Resize", exporter('y = Resize(x, "", "", s)', lambda n: {"s": [1, 2 * n, 8]})),
+    "channels": ("Conv", exporter("y = Conv(x, m)", lambda n: {"m": data(2, n, 1)})),
+    "a target that is only partly computed": ("Reshape", exporter(
+        SCORES + "a = Shape<start=2>(scores)  s = Concat<axis=0>(parts, a)  y = Reshape(scores, s)", lambda n: {"parts": [n // 4, 4]},
+    )),
     "sorted": ("TopK", exporter("y, i = TopK<axis=1>(x, n)", lambda n: {"n": [n]})),
     "spread into an output": ("Expand", exporter("m = ReduceMean(x, one)  y = Expand(m, s)", lambda n: {"one": [1], "s": [1, n, 8]})),
     "behind a custom operator": ("Reshape", exporter("a = acme.Op(x)  y = Reshape(a, s)", lambda n: {"s": [n, 8]})),
@@ -155,6 +159,16 @@ def test_one_step_cannot_tell_a_position_from_a_bias():
     export = exporter("y = Add(x, p)", lambda n: {"p": data(1, n, 8)})
     with pytest.raises(onnxfix.UsageError, match="exported at 1"):
         onnxfix.fix(export(1), input_shapes={"x": [1, "T", 8]})
+
+
+def test_a_multiple_of_one_step_goes_where_the_target_is_open():
+    export = exporter(
+        "a = Tile(x, k)  b = Softmax<axis=1>(a)  y = Reshape(b, s)",
+        lambda n: {"k": [1, 3], "s": [-1, 3]},
+        "1,{n}",
+    )
+    freed = onnxfix.fix(export(1), input_shapes={"x": [1, "T"]}).model
+    assert_same(run(freed, {"x": data(1, 5)}), run(export(5), {"x": data(1, 5)}))
 
 
 def test_a_first_axis_that_is_no_batch_is_a_length():

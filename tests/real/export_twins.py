@@ -260,7 +260,7 @@ def squeezed():
 def export(name):
     torch.manual_seed(0)
     module, inputs, axes = MODELS[name]()
-    dynamic = dict.fromkeys(inputs, {axis: f"size{axis}" for axis in axes})
+    dynamic = {key: {axis: f"size{axis}" for axis in axes} for key in inputs}
     ways = {
         "legacy": {"dynamo": False, "opset_version": 17},
         "dynamo": {"dynamo": True, "opset_version": 18, "external_data": False},

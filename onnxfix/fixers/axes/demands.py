@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 
 from onnxfix.fixers.axes.follow import Change
-from onnxfix.fixers.axes.step import LostError
-from onnxfix.graph.patch import Patch
-from onnxfix.rewrites.builder import Builder
+from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.graph.index import Node
+from onnxfix.rewrites.builder import as_proto
 from onnxfix.shapes import Fact
 from onnxfix.shapes.algebra import substitute
 from onnxfix.shapes.expr import Dim, Expr, symbols
@@ -17,11 +16,8 @@ from onnxfix.shapes.walk import Walker
 
 
 class Demands:
-    def __init__(self, op: Builder, changes: list[Change], pins: Mapping[str, int]) -> None:
-        # A walker of its own, since one that has seen a question does not note its demands again.
-        self.op = copy(op)
-        self.op.walker = Walker(op.index)
-        self.op.walker.facts.origins = op.walker.facts.origins
+    def __init__(self, walker: Walker, changes: list[Change], pins: Mapping[str, int]) -> None:
+        self.walker = walker
         sizes = {new.text: old for *_, old, new in changes if isinstance(new, Expr)}
         # Networks that halve their input take multiples of a stride, or one more than that.
         self.trials = [
@@ -32,17 +28,19 @@ class Demands:
             for times, more in ((2, 0), (4, -3))
         ]
 
-    def outputs(self, patch: Patch) -> list[Fact]:
-        found = self.op.walker.facts
-        facts = self.op.infer(patch, list(map(bool, patch.outputs)))
+    def outputs(self, step: Step) -> list[Fact]:
+        """Of the node as it is to be."""
+        found, patch = self.walker.facts, step.patch
+        found.conflicts.clear()
+        node = Node(as_proto(patch, list(map(bool, patch.outputs))), step.node.scope)
+        facts = self.walker.step(node, step.new)
         if found.conflicts:
             raise LostError("it cannot take the new size")
         for a, relation, b in sorted(found.conditions, key=str):
             if relation != "<=" and not any(_may_hold(a, b, sizes) for sizes in self.trials):
-                a, b = sorted((a, b), key=lambda dim: isinstance(dim, int))
-                raise LostError(
-                    f"it needs {readable(a) or 'a size that changes'} to be {readable(b)}"
-                )
+                sides = sorted((a, b), key=lambda dim: isinstance(dim, int))
+                mine, needed = (readable(dim) or "a size that changes" for dim in sides)
+                raise LostError(f"it needs {mine} to be {needed}")
         found.conditions.clear()
         return facts
 

@@ -18,6 +18,11 @@ class Factor(NamedTuple):
     old: Dim
     new: Dim
 
+    @property
+    def was_single(self) -> bool:
+        """Whether it is a multiple of a size that was 1, which could be any part of it."""
+        return exact_quotient(self.new, self.old) is not None
+
 
 # The factors of merged axes, by the old and the new size of each.
 Merged: TypeAlias = Mapping[tuple[Dim, Dim], tuple[Factor, ...]]
@@ -35,7 +40,7 @@ def regroup(factors: list[Factor], target: Shape) -> tuple[Shape, Merged] | None
     parts: dict[int, list[Factor]] = {}
     for factor in factors:
         places = places_in(target, factor.ahead, factor.old)
-        if len(places) != 1:
+        if len(places) != 1 or (factor.was_single and factor.old != 1):
             return None
         parts.setdefault(places[0].axis, []).append(factor._replace(ahead=places[0].outer))
     shape, merged = list(target), {}
@@ -53,4 +58,5 @@ def is_open_at(factors: list[Factor], target: Shape, axis: int) -> bool:
     """Whether a -1 on that axis is meant for the one changed axis, as in [batch, -1, window]."""
     if len(factors) != 1 or product(target[:axis]) != factors[0].ahead:
         return False
-    return exact_quotient(factors[0].old, target[axis]) is not None
+    is_inside = exact_quotient(factors[0].old, target[axis]) is not None
+    return is_inside and (target[axis] != 1 or factors[0].was_single)

@@ -135,8 +135,8 @@ def _pool(step: Step, lengths: Lengths) -> Iterator[str]:
     strides = node.get("strides") or [1] * len(kernel)
     for axis, (window, stride) in enumerate(zip(kernel, strides, strict=True), 2):
         length = lengths.get(axis, 0)
-        is_coarse = 3 < window == stride and 0 < length <= _SMALL_MAP * window
-        is_whole = 1 < window == length and step.result[axis] == 1
+        is_coarse = window == stride and window > 3 and 0 < length <= _SMALL_MAP * window
+        is_whole = window == length and window > _FEW and step.result[axis] == 1
         if is_whole or (is_coarse and "Average" in node.op):
             yield f"its window of {window} may have been chosen for a size of {length}"
 

@@ -24,7 +24,7 @@ class LengthFollower(Follower):
     def __init__(self, index: Index, changes: list[Change], pins: Mapping[str, int]) -> None:
         super().__init__(index, changes, pins)
         self.regrower, self.retelling = Regrower(self.sizes, self._step_of), Retelling(self.sizes)
-        self.demands, self.scalars = Demands(self.op, changes, pins), Scalars(changes)
+        self.demands, self.scalars = Demands(self.new, changes, pins), Scalars(changes)
         self.unknown: list[Node] = []  # custom operators that the changes reach
         self.merged: dict[str, Merged] = {}
 
@@ -51,7 +51,7 @@ class LengthFollower(Follower):
             self._rewrite(step)
         if step.patch.replacement:
             return [value.fact if value else UNKNOWN for value in step.patch.replacement]
-        facts = self.demands.outputs(step.patch)
+        facts = self.demands.outputs(step)
         if not facts and not node.schema:
             self.unknown.append(node)
         return facts
@@ -91,9 +91,10 @@ class LengthFollower(Follower):
             return
         old, new = step.setting(1, "shape"), step.patch.fact(1).value or ()
         computed = [at for at, dim in enumerate(new) if dim is None or dim != old[at]]
+        is_free = -1 in old and not any(dim != 1 and dim in self.retelling.seen for dim in old)
         if shape and all(shape[at] == as_it_is[at] for at in computed):
             self.sizes.retarget(step, shape, "let its target follow the input")
-        elif computed or (-1 in old and is_open_at(factors, target, old.index(-1))):
+        elif computed or (is_free and is_open_at(factors, target, old.index(-1))):
             del self.merged[step.node.outputs[0]]
         else:
             raise LostError(

@@ -147,7 +147,8 @@ class Regrower:
             is_below = np.tri(height, width, width - height + shift, dtype=bool)
             if wanted.keys() >= set(axes) and (matrix == np.where(is_below, below, above)).all():
                 rows, columns = (wanted[axis] for axis in axes)
-                last = sizes.count(rows) + sizes.scalar(columns - rows + shift)
+                last, offset = sizes.count(rows), columns - rows + shift
+                last = last + sizes.scalar(offset) if offset != 0 else last
                 is_above = op.Greater(sizes.count(columns), op.Unsqueeze(last, [1]))
                 # Where has no kernel for most types, and Gather has one for all.
                 mask = op.Gather(np.array([below, above]), op.Cast(is_above, to=INT64))

@@ -24,6 +24,7 @@ class Sizes:
         self.op, self.pins = op, pins
         self._axes: dict[Dim, tuple[str, int]] = {}  # the first tensor that has each size
         self._made: dict[Dim, Size] = {}
+        self._counts: dict[Dim, Value] = {}
 
     def note(self, name: str, fact: Fact) -> None:
         for axis, dim in enumerate(fact.shape or ()):
@@ -66,12 +67,15 @@ class Sizes:
         return as_fact(vector, Fact((len(dims),), tuple(dims), INT64))
 
     def scalar(self, dim: Dim) -> Value:
-        scalar = self.op.Reshape(self.vector([dim]), [])
+        size = self.size(dim)
+        scalar = self.op.const(size) if isinstance(size, int) else self.op.Reshape(size, [])
         return as_fact(scalar, Fact((), (dim,), INT64))
 
     def count(self, dim: Dim) -> Value:
         """0, 1, 2 and so on."""
-        return with_shape(self.op.Range(0, self.scalar(dim), 1), (dim,))
+        if dim not in self._counts:
+            self._counts[dim] = with_shape(self.op.Range(0, self.scalar(dim), 1), (dim,))
+        return self._counts[dim]
 
     def target(self, shape: Shape, source: Shape) -> Value:
         """For a Reshape. It is a constant wherever 0 and -1 can say it."""
