@@ -7,6 +7,7 @@ REWRITE_DEPTH = 12  # rewrites inside one another
 UNROLLED_NODES = 50_000  # for one Loop, Scan or direction of an LSTM, GRU or RNN
 FOLDED_BYTES = 16 << 20  # of a tensor that --fold loads or computes
 FOLDING_GROWTH = 32 << 20  # bytes that --fold adds, beyond values of up to INTEGER_VALUES elements
+NODES_BESIDE_CHECKER = 15_000  # above it, the index is dropped before onnx's checker runs
 RANK = 64  # a higher rank counts as unknown
 INTEGER_VALUES = 1024  # elements of an integer tensor whose values are followed
 FLOAT_VALUES = 16  # the same for floats, which shapes use only as scales

@@ -1,6 +1,7 @@
 """The rules, in the order in which they run. Each may rely on the repairs before it."""
 
 from onnxfix.fixers import annotations, axes, fitting, inputs, nodes, structure, verdicts
+from onnxfix.fixers.annotations import rejected
 from onnxfix.fixers.rewriting import branches, fold, lower, opset
 
 RULES = {
@@ -29,5 +30,8 @@ RULES = {
         # What remains.
         *fitting.VERDICTS,
         *verdicts.RULES,
+        # The checker comes last, since a large graph's index has to make room for it.
+        rejected.rejected_shape,
+        *verdicts.CHECKER,
     )
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,8 +10,9 @@ from typing import Any, TypeVar
 
 from onnx import NodeProto
 
+from onnxfix import limits
 from onnxfix.findings import Finding
-from onnxfix.graph.checker import refusal_of
+from onnxfix.graph.checker import checkable, refusal_of
 from onnxfix.graph.editor import Editor, Outdated
 from onnxfix.graph.index import Index, Node
 from onnxfix.graph.types import Declared, declared
@@ -23,6 +25,7 @@ Derived = TypeVar("Derived")
 _CACHED = {
     "refusal": Outdated.NOTHING,
     "claims": Outdated.CLAIMS,
+    "index": Outdated.INDEX,
     **dict.fromkeys(("facts", "builder", "inputs", "input_dim_names", "_derived"), Outdated.FACTS),
 }
 
@@ -42,13 +45,17 @@ class Context:
 
     def __init__(self, index: Index, options: Options, invalid_text: dict[str, bytes]) -> None:
         self.index, self.options, self.target = index, options, options.runtime
-        self.model = index.model
+        self.model, self.weights = index.model, index.weights
         self.findings: list[Finding] = []
         self.invalid_text = invalid_text  # spelled with escapes until the run ends
         self.original_inputs = self.inputs
         self.batching = Batching()
         self.samples: list[dict[str, Any]] = []  # of --inputs
         self._faulty: dict[int, NodeProto] = {}  # by proto, which outlives the index
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.model, self.weights)
 
     @cached_property
     def inputs(self) -> dict[str, Declared]:
@@ -99,7 +106,11 @@ class Context:
     @cached_property
     def refusal(self) -> str | None:
         """Why onnx's full checker refuses the model."""
-        return refusal_of(self.index)
+        model = checkable(self.index)
+        if len(self.model.graph.node) > limits.NODES_BESIDE_CHECKER:
+            self._forget(Outdated.INDEX)
+            gc.collect()  # nodes and their scopes refer to each other
+        return refusal_of(model)
 
     def likeness(self, node: Node) -> Hashable:
         """Equal for nodes that differ only in names. Layers repeat, so most have their like."""
@@ -126,16 +137,20 @@ class Context:
 
     def commit(self, editor: Editor) -> None:
         """Complete the editor's changes, and forget what they outdate."""
-        self.index, outdated = editor.commit(), editor.outdated
+        index, outdated = editor.commit(), editor.outdated
         if outdated < Outdated.FACTS and editor.reformed and not self._facts_hold(editor.reformed):
             outdated = Outdated.FACTS
         if editor.reformed:
             self._derived.clear()
+        self._forget(outdated)
+        self.index = index
+        if outdated == Outdated.INDEX:
+            self.original_inputs = self.inputs | self.original_inputs
+
+    def _forget(self, outdated: Outdated) -> None:
         for name, level in _CACHED.items():
             if outdated >= level:
                 vars(self).pop(name, None)
-        if outdated == Outdated.INDEX:
-            self.original_inputs = self.inputs | self.original_inputs
 
     def _facts_hold(self, nodes: list[Node]) -> bool:
         """Whether these nodes give in their new form what they gave before."""

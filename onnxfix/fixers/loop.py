@@ -75,7 +75,10 @@ def repair(model: ModelProto, weights: Weights, options: Options) -> Context:
 
 def _run(rule: Rule, context: Context) -> None:
     for rounds_left in reversed(range(limits.ROUNDS if rule.repeats else 1)):
-        faults, editor = list(rule.find(context)), Editor(context.index)
+        faults = list(rule.find(context))
+        if not faults:
+            return
+        editor = Editor(context.index)
         findings = [_settle(rule, fault, editor, context.options) for fault in faults]
         has_repaired = any(finding.fixed for finding in findings)
         if has_repaired:

@@ -14,22 +14,23 @@ _REFUSALS = (checker.ValidationError, shape_inference.InferenceError, RuntimeErr
 
 
 def find_refusal(model: ModelProto) -> str | None:
-    return refusal_of(Index(model, Weights()))
-
-
-def refusal_of(index: Index) -> str | None:
     """Why the checker refuses the model, apart from what runtimes accept.
 
     That is inputs and outputs without a shape, and onnxruntime's operators in the default domain.
     """
+    return refusal_of(checkable(Index(model, Weights())))
+
+
+def checkable(index: Index) -> ModelProto:
+    """The model, or a copy in which onnxruntime's operators are in its own domain."""
     if not any(map(_is_set_aside, index.without_schema)):
-        return _refusal(index.model)
+        return index.model
     index = Index(copy(index.model), Weights())
     for node in filter(_is_set_aside, index.without_schema):
         node.proto.domain = DOMAIN
         for root in (node.scope, index.main):
             root.importer.opset_import.add(domain=DOMAIN, version=1)
-    return _refusal(index.model)
+    return index.model
 
 
 def _is_set_aside(node: Node) -> bool:
@@ -51,7 +52,7 @@ def first_refused_node(model: ModelProto) -> int | None:
     return kept - 1 if 0 < kept <= count else None
 
 
-def _refusal(model: ModelProto) -> str | None:
+def refusal_of(model: ModelProto) -> str | None:
     shapeless = [
         entry.type.tensor_type
         for entry in (*model.graph.input, *model.graph.output)
@@ -65,9 +66,8 @@ def _refusal(model: ModelProto) -> str | None:
         for tensor in shapeless:
             tensor.ClearField("shape")
     try:
-        checker.check_model(stand_in, full_check=not shapeless)
-        if shapeless:
-            shape_inference.infer_shapes(serialized, check_type=True, strict_mode=True)
+        checker.check_model(stand_in)  # these two are its full check, in less memory
+        shape_inference.infer_shapes(serialized, check_type=True, strict_mode=True)
     except (*_REFUSALS, IndexError) as error:
         # After the first faulty node, the lines are about what follows from it.
         first, *_ = str(error).strip().split("\n(op_type:")

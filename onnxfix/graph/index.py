@@ -69,7 +69,9 @@ class Node:
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         listed = proto.attribute[:]
-        self.attributes: Attributes = {a.name: a for a in listed} if listed else _NO_ATTRIBUTES
+        self.attributes: Attributes = (
+            {sys.intern(a.name): a for a in listed} if listed else _NO_ATTRIBUTES
+        )
 
     def get(self, name: str, default: Any = None) -> Any:
         return attribute_value(self.attributes.get(name), default)

@@ -65,7 +65,7 @@ MEANT = {
     "unknown-attribute": lambda x: [np.maximum(x, 0)],
     "element-type": lambda x: [x.cumsum(1, np.float32)],
     "duplicate-input": lambda x: [np.maximum(x, 0)],
-    "initializer-shape": lambda x: [x * np.float32([2, 3])],
+    "initializer-shape": lambda x, w=None: [x * np.float32([2, 3])],
     "free-axis": lambda x: [x.reshape(1, -1, 2, 3)],
     "stale-type": lambda x: [x.argmax(1)],
 }

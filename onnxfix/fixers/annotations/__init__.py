@@ -4,7 +4,6 @@ from onnxfix.fixers.annotations import (
     annotate,
     dims,
     entries,
-    rejected,
     shape_rank,
     stale,
     types,
@@ -20,6 +19,5 @@ RULES = (
     entries.duplicate_annotation,
     entries.missing_shape,
     annotate.annotate,
-    rejected.rejected_shape,
     shape_rank.any_rank_input,
 )

@@ -68,8 +68,10 @@ def unused_initializer(context: Context) -> Faults:
     some tools store settings this way.
     """
     for scope in context.index.scopes:
-        for name in (*scope.initializers, *scope.sparse):
-            if not context.index.uses[scope, name] and name not in scope.input_names:
+        unread = {*scope.initializers, *scope.sparse} - scope.input_names
+        unread.difference_update(name for node in scope.nodes for name in node.inputs)
+        for name in sorted(unread):
+            if not context.index.uses[scope, name]:
                 yield Fault(
                     f"initializer '{name}'{scope.where}",
                     "nothing reads it; remove it",

@@ -7,5 +7,5 @@ RULES = (
     validity.contrib_form,
     validity.tensor_data,
     validity.contradiction,
-    validity.onnx_checker,
 )
+CHECKER = (validity.onnx_checker,)
