@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,58 +22,57 @@ _NUDGE = 0.01  # of the tolerance
 _BLURRED = 0.1  # of an output's peak; with more drift, being within it proves nothing
 
 
-class Drift:
-    """Of one set of inputs. It is measured when a difference first asks for it."""
+class Match(NamedTuple):
+    difference: str | None = None  # the first that drift does not explain
+    drifting: tuple[str, ...] = ()  # the outputs whose difference it explains
+    unproven: tuple[str, ...] = ()  # those of them that are mostly noise
 
-    def __init__(
-        self, model: Staged, jobs: list[Job], feeds: Feeds, expected: Outputs, reseeds: bool
-    ) -> None:
-        self.model, self.feeds, self.expected = model, feeds, expected
-        # Random operators go on to new numbers unless the model is loaded again.
-        self.jobs = [replace(job, reloads=False) for job in jobs] if reseeds else jobs
-        self._gaps: dict[str, float] | None = None
 
-    def compare(
+class Reference(NamedTuple):
+    """What a model gave on one set of inputs, and how it can be run again."""
+
+    model: Staged
+    jobs: list[Job]
+    feeds: Feeds
+    outputs: Outputs
+    reseeds: bool = False  # the copy draws other random numbers
+
+    def match(
         self, actual: Outputs, tolerances: Mapping[str, Tolerance], sides: tuple[str, str]
-    ) -> tuple[str | None, list[str]]:
-        """The first difference that drift does not explain, and the outputs where it does."""
-        excused: list[str] = []
-        for name, expected in self.expected.items():
+    ) -> Match:
+        def unexplained(name: str, drift: float) -> str | None:
             tolerance = tolerances[name]
-            found = difference(expected, actual.get(name), tolerance, sides)
-            if not found:
-                continue
-            gap = self._measure(tolerances).get(name, 0) if tolerance.relative else 0
-            wider = tolerance._replace(absolute=tolerance.absolute + _MARGIN * gap)
-            if math.isfinite(gap) and difference(expected, actual.get(name), wider, sides):
-                return f"output '{name}' {found}", excused
-            excused.append(name)
-        return None, excused
+            wider = tolerance._replace(absolute=tolerance.absolute + _MARGIN * drift)
+            found = difference(self.outputs[name], actual.get(name), wider, sides)
+            return f"output '{name}' {found}" if found and math.isfinite(drift) else None
 
-    def blurs(self, name: str) -> bool:
-        return (self._gaps or {}).get(name, 0) > _BLURRED * peak(self.expected[name])
+        drifts = {name: 0.0 for name in self.outputs if unexplained(name, 0)}
+        if not drifts:
+            return Match()
+        found = unexplained(next(iter(drifts)), 0)
+        with closing(self._reruns(min(tolerances[name].relative for name in drifts))) as reruns:
+            for rerun in reruns:
+                for name, drift in drifts.items():
+                    drifts[name] = max(drift, largest_gap(self.outputs[name], rerun[name]))
+                found = next(filter(None, starmap(unexplained, drifts.items())), None)
+                if not found:
+                    break
+        noisy = (n for n, drift in drifts.items() if drift > _BLURRED * peak(self.outputs[n]))
+        return Match(found, tuple(drifts), tuple(noisy))
 
-    def _measure(self, tolerances: Mapping[str, Tolerance]) -> dict[str, float]:
-        if self._gaps is None:
-            self._gaps = dict.fromkeys(self.expected, 0.0)
-            size = _NUDGE * min(tolerance.relative for tolerance in tolerances.values())
-            for result in self._reruns(size):
-                for name, gap in self._gaps.items():
-                    self._gaps[name] = max(gap, largest_gap(self.expected[name], result[name]))
-        return self._gaps
-
-    def _varies(self, job: Job) -> bool:
-        has_floats = any(map(_is_float, self.feeds.values()))
-        return has_floats or (bool(self.model.random_ops) and not job.reloads)
-
-    def _reruns(self, size: float) -> list[Outputs]:
-        rng, results = np.random.default_rng(0), []
+    def _reruns(self, tolerance: float) -> Generator[Outputs, None, None]:
+        if not tolerance:
+            return  # nothing excuses an exact repair
+        rng = np.random.default_rng(0)
+        varies = self.reseeds or any(map(_is_float, self.feeds.values()))
         for job in self.jobs:
-            with Runner(job) as runner:
-                for share in np.linspace(0, size, _RERUNS if self._varies(job) else 1):
+            # Random operators go on to new numbers unless the model is loaded again.
+            with Runner(replace(job, reloads=job.reloads and not self.reseeds)) as runner:
+                for share in np.linspace(0, _NUDGE * tolerance, _RERUNS if varies else 1):
                     feeds = {name: _nudged(value, share, rng) for name, value in self.feeds.items()}
-                    results.append(self.model.run(runner, feeds))
-        return [result for result in results if not isinstance(result, Failure)]
+                    result = self.model.run(runner, feeds)
+                    if not isinstance(result, Failure):
+                        yield result
 
 
 def _is_float(value: Any) -> bool:

@@ -10,7 +10,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.graph.types import declared
 from onnxfix.verify.child import OPTIMIZED, PLAIN, REFERENCE
 from onnxfix.verify.compare import Tolerance, false_claim
-from onnxfix.verify.drift import Drift
+from onnxfix.verify.drift import Reference
 from onnxfix.verify.original import Original
 from onnxfix.verify.runtime import Failure, Outputs
 from onnxfix.verify.stage import Staged
@@ -100,23 +100,23 @@ class Session:
     def _compare(self, trial: Trial, mode: str, outputs: Outputs) -> None:
         if trial.expected is None or trial.job is None:
             return
+        tolerances, jobs = self._tolerances(mode), [trial.job]
         if trial.job.runtime == REFERENCE:
-            tolerances = {n: t._replace(any_type=True) for n, t in self._tolerances(mode).items()}
-            drift = Drift(self.original, [], trial.feeds, trial.expected, reseeds=False)
-            if found := drift.compare(outputs, tolerances, _SIDES)[0]:
-                self.doubts.append(f"by onnx's reference evaluator, which can be wrong, {found}")
-            return
-        jobs = (
-            [trial.job, replace(trial.job, runtime=OPTIMIZED)] if mode == OPTIMIZED else [trial.job]
-        )
-        drift = Drift(self.original, jobs, trial.feeds, trial.expected, self._reseeds)
-        found, excused = drift.compare(outputs, self._tolerances(mode), _SIDES)
-        if found:
+            tolerances = {name: each._replace(any_type=True) for name, each in tolerances.items()}
+            jobs = []
+        elif mode == OPTIMIZED:
+            jobs.insert(0, replace(trial.job, runtime=OPTIMIZED))
+        reference = Reference(self.original, jobs, trial.feeds, trial.expected, self._reseeds)
+        found, drifting, unproven = reference.match(outputs, tolerances, _SIDES)
+        if found and trial.job.runtime == REFERENCE:
+            self.doubts.append(f"by onnx's reference evaluator, which can be wrong, {found}")
+        elif found:
             how = f"{MODES[mode]}, " if mode == OPTIMIZED else ""
             raise HarmError(f"{how}{found}, on {trial.label}")
-        self.drifting[mode].update(dict.fromkeys(excused))
-        if mode == PLAIN and (blurred := list(filter(drift.blurs, excused))):
-            self.doubts.append(f"{names_text(blurred)} varies too much in the original to compare")
+        elif unproven and mode == PLAIN:
+            self.doubts.append(f"the original varies too much to compare {names_text(unproven)}")
+        else:
+            self.drifting[mode].update(dict.fromkeys(drifting))
 
     def _require_true_claims(self, trial: Trial, outputs: Outputs) -> None:
         graph = self.repaired.model.graph

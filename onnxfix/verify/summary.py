@@ -51,7 +51,7 @@ def _agreement(session: Session) -> Iterator[Verification]:
         yield Verification("passed", message)
     for mode, names in session.drifting.items():
         if names and not session.doubts:
-            drifts = f"rounding moves {names_text(names, 3)} as far in the original"
+            drifts = f"{names_text(names, 3)} may drift as far as in the original"
             yield Verification("passed", f"{MODES[mode]}, {drifts}")
     expected = [trial.expected or {} for trial in session.compared]
     if blank := [name for name in expected[0] if all(is_blank(e[name]) for e in expected)]:

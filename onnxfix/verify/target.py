@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from onnxfix.findings import Verification, names_text
 from onnxfix.graph.index import Node
@@ -14,7 +13,7 @@ from onnxfix.targets.loaders import LOADERS
 from onnxfix.verify.bisection import Bisection
 from onnxfix.verify.child import OPTIMIZED, PLAIN
 from onnxfix.verify.compare import Tolerance, peak
-from onnxfix.verify.drift import Drift
+from onnxfix.verify.drift import Match, Reference
 from onnxfix.verify.feeds import Feeds
 from onnxfix.verify.runtime import Failure, Outputs
 from onnxfix.verify.session import Session
@@ -23,11 +22,6 @@ from onnxfix.verify.tolerances import Precision, precisions
 
 # Bisection gets ten times as long as the whole model took, within these bounds.
 _SHORTEST, _LONGEST = 120, 600
-
-
-class Match(NamedTuple):
-    difference: str | None = None
-    unproven: tuple[str, ...] = ()  # outputs that onnxruntime gives no steady answer for
 
 
 def check_target(session: Session, target: Target) -> Verification:
@@ -100,10 +94,9 @@ class _TargetRun:
         (expected,) = model.run_all(job, [feeds])
         if isinstance(expected, Failure):
             return Match(unproven=tuple(outputs))
-        drift = Drift(model, [job], feeds, expected, reseeds=bool(model.random_ops))
+        reference = Reference(model, [job], feeds, expected, reseeds=bool(model.random_ops))
         sides = "in onnxruntime", f"in {self.name}"
-        found, excused = drift.compare(outputs, self._tolerances(expected), sides)
-        return Match(found, tuple(filter(drift.blurs, excused)))
+        return reference.match(outputs, self._tolerances(expected), sides)
 
     def _tolerances(self, expected: Outputs) -> Mapping[str, Tolerance]:
         share = LOADERS[self.loader].tolerance
