@@ -65,7 +65,7 @@ MEANT = {
     "unknown-attribute": lambda x: [np.maximum(x, 0)],
     "element-type": lambda x: [x.cumsum(1, np.float32)],
     "duplicate-input": lambda x: [np.maximum(x, 0)],
-    "initializer-shape": lambda x, w=None: [x * np.float32([2, 3])],
+    "initializer-shape": lambda x: [x * np.float32([2, 3])],
     "free-axis": lambda x: [x.reshape(1, -1, 2, 3)],
     "stale-type": lambda x: [x.argmax(1)],
 }
@@ -73,8 +73,8 @@ UNKNOWN_FIELD = b"\xc2\x3e\x05newer"  # field 1000
 
 
 def feeds_for(model, size):
-    feeds = {}
-    for entry in model.graph.input:
+    feeds, stored = {}, {tensor.name for tensor in model.graph.initializer}
+    for entry in (entry for entry in model.graph.input if entry.name not in stored):
         shape = [dim if isinstance(dim, int) else size for dim in dims_of(entry)]
         dtype = helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)
         feeds[entry.name] = (
