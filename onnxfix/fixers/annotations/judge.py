@@ -101,7 +101,7 @@ class Judge:
                 ]
                 joined = self.facts.get(node.scope, name).shape or ()
                 for size, *sizes in zip(joined, *shapes, strict=False):
-                    if size not in sizes:
+                    if fresh_symbols(size) and size not in sizes:
                         found[size] = sizes
         return found
 

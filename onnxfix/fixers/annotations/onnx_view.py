@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
@@ -19,8 +20,9 @@ class OnnxView:
 
     def __init__(self, context: Context) -> None:
         self._entries: dict[Scope, dict[str, ValueInfoProto]] = {}
-        main, bare = context.index.main, ModelProto()
-        bare.CopyFrom(context.model)
+        if any(not node.domain for node in context.index.without_schema):
+            return  # the checker refuses those, or prints a warning to stdout
+        main, bare = context.index.main, copy(context.model)
         try:
             _require_well_formed(bare)
             for scope, graph in _twins(main, bare.graph):
