@@ -54,9 +54,8 @@ def regroup(factors: list[Factor], target: Shape) -> tuple[Shape, Merged] | None
     return tuple(shape), merged
 
 
-def is_open_at(factors: list[Factor], target: Shape, axis: int) -> bool:
-    """Whether a -1 on that axis is meant for the one changed axis, as in [batch, -1, window]."""
-    if len(factors) != 1 or product(target[:axis]) != factors[0].ahead:
-        return False
-    is_inside = exact_quotient(factors[0].old, target[axis]) is not None
-    return is_inside and (target[axis] != 1 or factors[0].was_single)
+def is_open_at(factor: Factor, target: Shape, axis: int) -> bool:
+    """Whether a -1 on that axis can be meant for the factor, as in [batch, -1, window]."""
+    is_inside = exact_quotient(factor.old, target[axis]) is not None
+    is_first = product(target[:axis]) == factor.ahead
+    return is_first and is_inside and (target[axis] != 1 or factor.was_single)

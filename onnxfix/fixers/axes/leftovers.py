@@ -74,13 +74,13 @@ def _single_steps(step: Step, signature: Signature) -> Iterator[str]:
     }
     for at, labels in tied:
         is_constant = step.is_fixed(at) and not step.op.walker.is_data(step.node.input(at))
-        if is_constant and single.intersection(labels) - {None} and set(step.shape(at)) != {1}:
+        if is_constant and single.intersection(labels) - {None}:
             yield f"the axis was exported at 1, where {step.name(at)} may be one row of a table"
 
 
 def _concat(step: Step) -> Iterator[str]:
     axis, positions = step.node.get("axis") % step.rank(), range(len(step.old))
-    lengths = {step.changed(at).get(axis) for at in positions} - {1, 2}
+    lengths = {step.changed(at).get(axis) for at in positions}
     for at in positions:
         if step.shape(at)[axis] in lengths and axis not in step.changed(at):
             yield f"{step.name(at)} is as long as what it is joined to"

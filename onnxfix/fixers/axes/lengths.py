@@ -91,16 +91,27 @@ class LengthFollower(Follower):
             return
         old, new = step.setting(1, "shape"), step.patch.fact(1).value or ()
         computed = [at for at, dim in enumerate(new) if dim is None or dim != old[at]]
-        is_free = -1 in old and not any(dim != 1 and dim in self.retelling.seen for dim in old)
+
         if shape and all(shape[at] == as_it_is[at] for at in computed):
             self.sizes.retarget(step, shape, "let its target follow the input")
-        elif computed or (is_free and is_open_at(factors, target, old.index(-1))):
+        elif computed or self._is_open(step, factors, old):
             del self.merged[step.node.outputs[0]]
         else:
             raise LostError(
                 f"{step.name(0)} {step.old[0]} becomes {step.was[0]}, and no single axis of that"
                 " stands for the size that changes"
             )
+
+    def _is_open(self, step: Step, factors: list[Factor], written: list[Dim]) -> bool:
+        """Whether the -1 of a constant target stands for the one axis that changes."""
+        if len(factors) != 1 or -1 not in written:
+            return False
+        factor, axis = factors[0], written.index(-1)
+        if factor.was_single:  # any other 1 in the target could be it as well
+            is_doubtful = step.result.count(1) > 1 and axis not in step.changed()
+        else:
+            is_doubtful = any(dim != 1 and dim in self.retelling.seen for dim in written)
+        return not is_doubtful and is_open_at(factor, step.result, axis)
 
     def _inherit_factors(self, step: Step) -> None:
         """An axis keeps its factors as long as it keeps its size."""

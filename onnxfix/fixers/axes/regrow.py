@@ -252,4 +252,4 @@ class Regrower:
 
 def _is_first_position(start: object, count: int) -> bool:
     """Positions start at 0, or just after it. Another start may depend on the length."""
-    return start in (0, 1, 2) and count > 1 and start not in (count, count - 1)
+    return start in (0, 1, 2) and count > 2 and start != count - 1

@@ -64,7 +64,7 @@ class Scalars:
             summed = [(old, new) for label, old, new in axes if not signature.is_parallel(label)]
             changed = [old for old, new in summed if old != new]
             for count in (*changed, product(changed), product([old for old, _ in summed])):
-                if changed and isinstance(count, int) and count > 1:
+                if changed and isinstance(count, int) and count > 0:
                     yield count
 
     def _refuse(
@@ -87,7 +87,7 @@ def _source(number: object, lengths: set[int], summed: set[int]) -> int | None:
     if not isinstance(number, int | float):
         return None
     for count in sorted(summed):
-        ratios = math.sqrt(count), count / (count - 1)  # of a norm, and of a variance
+        ratios = math.sqrt(count), count / max(count - 1, 1)  # of a norm, and of a variance
         if follows_from(number, count) or any(is_about(number, ratio) for ratio in ratios):
             return count
     if is_about(number, _WHITE):
