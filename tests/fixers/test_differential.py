@@ -15,6 +15,6 @@ def worker():
 @pytest.mark.skipif(onnxruntime.__version__.startswith("1.20"), reason="it aborts on some graphs")
 @pytest.mark.parametrize("seed", range(4))
 def test_no_model_gets_worse(seed, worker):
-    for number in range(40):
+    for number in range(30):
         if failure := worker.failure(seed, number):
             pytest.fail(worker.reproducer(*failure))

@@ -69,7 +69,7 @@ class Judge:
         meaning = self._meaning(name)
         if meaning is None or not self._witness.can_differ(meaning, proven):
             return True
-        if self._is_broadcast_to(meaning, proven):
+        if self._is_one_side_of(meaning, proven):
             return True
         if in_branch and _lacks_an_operand(proven, meaning):
             return True
@@ -79,10 +79,10 @@ class Judge:
             return False
         return bool(fresh_symbols(proven)) or _agree_on_ordinary_sizes(meaning, proven)
 
-    def _is_broadcast_to(self, meant: Dim, size: Dim) -> bool:
-        """Then the two differ only if it is fed as 1, which its author did not have in mind."""
+    def _is_one_side_of(self, meant: Dim, size: Dim) -> bool:
+        """Then they differ only for a side that is fed as 1, or a cache with room to spare."""
         atom = size.atom if isinstance(size, Expr) else None
-        if atom is not None and atom.kind == "broadcast":
+        if atom is not None and atom.kind in ("broadcast", "max"):
             return meant in atom.args
         either = (meant, "broadcast", size), (size, "broadcast", meant)
         return isinstance(size, int) and not self.facts.conditions.isdisjoint(either)
