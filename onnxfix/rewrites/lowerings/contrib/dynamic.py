@@ -75,6 +75,12 @@ def lstm_unrolled(op: Builder, x: Value, *inputs: Value, **settings: Any) -> Res
 @lowers("com.microsoft.DynamicQuantizeLSTM", APPROXIMATE)
 def lstm_in_floats(op: Builder, x: Value, *inputs: Value, **settings: Any) -> Results:
     """For any number of steps, since only the weights stay quantized."""
+    try:
+        op.loosen(APPROXIMATE)
+    except MisfitError as error:
+        if isinstance(x.shape[0], int):
+            raise
+        raise MisfitError(f"{error}, or a proven number of steps{op.pins(x.shape[0])}") from error
 
     def real(data: Value, scale: Value, zero: Value) -> Value:
         by_column = [0, 1, -1]

@@ -22,6 +22,7 @@ from onnxfix.rewrites.lowerings.contrib.heads import (
     weighted_values,
 )
 
+_INTEGER_MAX = 12  # the opset from which Max takes integers
 _NEUTRAL = {
     "qk_output": 0,
     "sliding_window_cache": 0,
@@ -43,7 +44,7 @@ def _heads(
 
 
 def _at_least_zero(op: Builder, x: Value) -> Value:
-    return x * op.cast(op.Greater(x, 0), INT64)  # Max takes no integers before opset 12
+    return x * op.cast(op.Greater(x, 0), INT64)
 
 
 def _resized(op: Builder, x: Value, axis: int, slots: Value) -> Value:
@@ -53,24 +54,26 @@ def _resized(op: Builder, x: Value, axis: int, slots: Value) -> Value:
     return op.Gather(x, slots * op.cast(op.Less(slots, op.size(x, axis)), INT64), axis=axis)
 
 
-def _present(op: Builder, past: Value | None, new: Value, slots: Value, places: Value) -> Value:
-    """The cache, with each new row in its place and zeros after the last.
+def _present(op: Builder, past: Value | None, new: Value, slots: Value, start: Value) -> Value:
+    """The cache, with the new rows from `start` on, and zeros after them.
 
-    `places` is [batch, 1, new row, 1]. A product moves the rows, since few runtimes can scatter.
+    `start` is [batch, 1, 1, 1]. A product moves the rows, since few runtimes can scatter.
     """
     column = op.Unsqueeze(slots, [1])
-    is_place = op.Equal(column, op.Transpose(places, perm=[0, 1, 3, 2]))
+    is_place = op.Equal(column, start + arange(op, op.size(new, 2)))
     placed = op.cast(is_place, new.dtype) @ new
     if past is None or past.fact.dim(2) == 0:
         return placed
     if past.fact.dim(2) != slots.fact.dim(0):
         past = _resized(op, op.Concat(past, new, axis=2), 2, slots)
-    return op.Where(op.Less(column, cut(places, 2, 0, 1)), past, placed)
+    return op.Where(op.Less(column, start), past, placed)
 
 
 def _capacity(op: Builder, past: Value | None, total: Value) -> Size:
     held = op.size(past, 2) if past else 0
-    return _at_least_zero(op, total - held) + held
+    if (op.version() or 0) < _INTEGER_MAX:
+        return _at_least_zero(op, total - held) + held
+    return op.Max(total, op.vector(held))  # of which the shape engine can follow the result
 
 
 def _rotary_positions(op: Builder, ids: Value | None, places: Value, total: Value) -> Value:
@@ -132,7 +135,8 @@ def group_query_attention(
     steps, total = op.size(query, 2), op.Reshape(op.cast(total_length, INT64), [1])
     last = op.Reshape(op.cast(last_positions, INT64), [-1, 1, 1, 1])
     # A prompt that is padded on the right is shorter than its steps, and starts at 0.
-    places = _at_least_zero(op, last - (steps - 1)) + op.Unsqueeze(arange(op, steps), [1])
+    start = _at_least_zero(op, last - (steps - 1))
+    places = start + op.Unsqueeze(arange(op, steps), [1])
     if do_rotary:
         if cos is None or sin is None:
             raise MisfitError("it lacks the caches that do_rotary needs")
@@ -140,8 +144,8 @@ def group_query_attention(
         form = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.number(1)}
         query, key = (op.RotaryEmbedding(x, cos, sin, ids, **form) for x in (query, key))
     slots = arange(op, _capacity(op, past_key, total))
-    key = _present(op, past_key, key, slots, places)
-    value = _present(op, past_value, value, slots, places)
+    key = _present(op, past_key, key, slots, start)
+    value = _present(op, past_value, value, slots, start)
 
     scores = scaled_scores(op, query, key, scale)
     if softcap > 0:

@@ -106,17 +106,13 @@ def gather_block_quantized(
     require_positive(block_size=block_size, bits=bits)
     gather_axis, quantize_axis = position(data, gather_axis), position(data, quantize_axis)
     is_bytes = data.dtype == TensorProto.UINT8
-    if gather_axis != 0 or quantize_axis != data.rank - 1 or data.rank < 2:
+    has_rows = data.rank > 1 and scales.shape[0] == data.shape[0]
+    if not has_rows or (gather_axis, quantize_axis) != (0, data.rank - 1):
         if is_bytes:
-            raise MisfitError(
-                "its bytes are not gathered by rows and quantized along the last axis"
-            )
-        whole = dequantize_linear(
-            op, data, scales, zeros, axis=quantize_axis, block_size=block_size
-        )
+            raise MisfitError("its bytes are not gathered by rows, with the blocks along each row")
+        blocked = {"axis": quantize_axis, "block_size": block_size}
+        whole = dequantize_linear(op, data, scales, zeros, **blocked)
         return op.Gather(whole, indices, axis=gather_axis)
-    if scales.shape[0] != data.shape[0]:
-        raise MisfitError("its rewrite is not written for scales that the rows share")
 
     steps, zero = as_floats(data, indices), zeros and as_floats(zeros, indices)
     if is_bytes:
