@@ -1,4 +1,4 @@
-"""Ranks and element types that a target refuses. onnxruntime judges the results."""
+"""Ranks, forms and element types that are objected to. onnxruntime judges the results."""
 
 import pytest
 from judges import real_shapes
@@ -87,6 +87,12 @@ def test_an_input_above_the_rank_is_refused(tmp_path):
     case = case_of("17: (float[2,2,2,2,2] x) => (float[2,16] y) { y = Flatten(x) }")
     with pytest.raises(RefusedError, match="'x'"):
         rewritten(case, target=target(tmp_path, "max_rank = 4"))
+
+
+def test_pads_on_which_the_runtimes_disagree_are_refused():
+    text = '13: (float[1,1,10] x, float[1,1,1] w) => (float[1,1,2] y) { y = Conv<strides = [5], auto_pad = "SAME_UPPER">(x, w) }'
+    with pytest.raises(RefusedError, match="negative"):
+        rewritten(case_of(text), lower=["auto_pad"])
 
 
 TYPES = [

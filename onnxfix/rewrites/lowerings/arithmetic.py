@@ -113,7 +113,6 @@ def floor(op: Builder, x: Value) -> Value:
 
 @lowers("Round", EXACT)
 def round_(op: Builder, x: Value) -> Value:
-    """A negative number that rounds to zero gives 0, not -0."""
     below = op.Floor(x)
     rest, is_odd = x - below, op.Greater(below, op.Floor(below * 0.5) * 2)
     goes_up = op.Or(op.Greater(rest, 0.5), op.And(op.Equal(rest, 0.5), is_odd))

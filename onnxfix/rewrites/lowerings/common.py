@@ -158,6 +158,7 @@ def dim_of(size: Size) -> Dim | None:
 def arange(op: Builder, size: Size) -> Value:
     """0, 1, ... in int64."""
     if isinstance(size, int):
+        require_table(size)
         return op.const(np.arange(size, dtype=np.int64))
     return op.Range(0, op.Squeeze(size, [0]), 1)
 

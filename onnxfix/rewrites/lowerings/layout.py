@@ -114,7 +114,7 @@ def tile(op: Builder, x: Value, repeats: Value) -> Value:
 
 @lowers("Expand", EXACT)
 def expand_by_tiling(op: Builder, x: Value, shape: Value) -> Value:
-    """Where the input's sizes are fixed."""
+    """As a Tile, where the input's sizes are fixed."""
     wanted = elements(shape)
     sizes = [1] * (len(wanted) - x.rank) + fixed_shape(x)
     wanted = [1] * (len(sizes) - len(wanted)) + wanted
@@ -124,6 +124,7 @@ def expand_by_tiling(op: Builder, x: Value, shape: Value) -> Value:
 
 @lowers("Expand", EXACT)
 def expand_by_product(op: Builder, x: Value, shape: Value) -> Value:
+    """As a product with ones."""
     ones = op.cast(op.ConstantOfShape(shape, value=np.ones(1, np.float32)), x.dtype)
     return op.And(x, ones) if x.dtype == BOOL else x * ones
 
@@ -190,10 +191,3 @@ def folded(index: Value, size: Size, mode: str) -> Value:
     period = op.Max(op.vector(size * 2 - 2), 1)
     phase = op.Mod(index, period)
     return op.Min(phase, period - phase)
-
-
-@lowers("Crop", EXACT)
-def crop(op: Builder, x: Value, *, border: list[int], scale: list[int] | None = None) -> Value:
-    left, top, right, bottom = border
-    ends = [top + scale[0], left + scale[1]] if scale else [-bottom or END, -right or END]
-    return op.Slice(x, [top, left], ends, [2, 3])
