@@ -10,7 +10,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.graph.index import Scope
 from onnxfix.shapes.algebra import evaluate, substitute
 from onnxfix.shapes.claims import Claim
-from onnxfix.shapes.expr import Dim, Expr, symbols
+from onnxfix.shapes.expr import Dim, symbols
 from onnxfix.shapes.symbols import OPERATOR, fresh_symbols, is_misspelled
 from onnxfix.shapes.witness import Witness
 
@@ -77,15 +77,16 @@ class Judge:
             return all(self._fits(name, size, in_branch=True) for size in self._branches[proven])
         if name in self.names.given:
             return False
-        return bool(fresh_symbols(proven)) or _agree_on_ordinary_sizes(meaning, proven)
+        agrees = any(_agree(meaning, proven, at) for at in _ORDINARY_SIZES)
+        return agrees or bool(fresh_symbols(proven))
 
     def _is_one_side_of(self, meant: Dim, size: Dim) -> bool:
-        """Then they differ only for a side that is fed as 1, or a cache with room to spare."""
-        atom = size.atom if isinstance(size, Expr) else None
-        if atom is not None and atom.kind in ("broadcast", "max"):
-            return meant in atom.args
-        either = (meant, "broadcast", size), (size, "broadcast", meant)
-        return isinstance(size, int) and not self.facts.conditions.isdisjoint(either)
+        """Of a broadcast or a cache's maximum, which it equals unless the sides are fed apart."""
+        if isinstance(size, int):
+            either = (meant, "broadcast", size), (size, "broadcast", meant)
+            return not self.facts.conditions.isdisjoint(either)
+        has_sides = symbols(meant) < symbols(size) and not fresh_symbols(size)
+        return has_sides and all(_agree(meant, size, at) for at in (*_ORDINARY_SIZES, 97))
 
     @cached_property
     def _branches(self) -> dict[Dim, list[Dim]]:
@@ -112,12 +113,10 @@ def _lacks_an_operand(size: Dim, meant: Dim) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _agree_on_ordinary_sizes(a: Dim, b: Dim) -> bool:
-    for size in _ORDINARY_SIZES:
-        sizes = dict.fromkeys(symbols(a) | symbols(b), size)
-        try:
-            if evaluate(a, sizes) == evaluate(b, sizes):
-                return True
-        except ArithmeticError:
-            continue
-    return False
+def _agree(a: Dim, b: Dim, size: int) -> bool:
+    """With that size for every symbol."""
+    sizes = dict.fromkeys(symbols(a) | symbols(b), size)
+    try:
+        return evaluate(a, sizes) == evaluate(b, sizes)
+    except ArithmeticError:
+        return False
