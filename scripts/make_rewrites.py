@@ -77,7 +77,7 @@ def render():
             HEAD,
             table("Standard operators", ["Operator", "Grade", "Note"], lowerings[False]),
             table("onnxruntime's operators", ["Operator", "Grade", "Note"], lowerings[True]),
-            table("Forms", ["Form", "Operators", "Grade", "What it removes"], forms),
+            table("Forms", ["Form", "Operators", "Grade", "Note"], forms),
             BODIES.format(version=version, ops=", ".join(defined)),
         ]
     )

@@ -51,7 +51,7 @@ def operators(model):
 @cache
 def node_cases():
     """ONNX's node tests by operator. Making them takes ten seconds, so they are kept on disk."""
-    path = CACHE / f"node-cases-2-{onnx.__version__}-{np.__version__}.pickle"
+    path = CACHE / f"onnx-cases-{onnx.__version__}-{np.__version__}.pickle"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=CACHE, delete=False) as file:
