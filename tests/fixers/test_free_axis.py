@@ -93,6 +93,8 @@ REFUSED = {
     "a target that is only partly computed": ("Reshape", exporter(
         SCORES + "a = Shape<start=2>(scores)  s = Concat<axis=0>(parts, a)  y = Reshape(scores, s)", lambda n: {"parts": [n // 4, 4]},
     )),
+    "positions as fractions": ("Add", exporter("f = Div(p, n)  y = Add(x, f)", lambda n: {"p": np.arange(n * 1.0)[:, None], "n": float(n)})),
+    "centred positions": ("Add", exporter("m = ReduceMean(p)  f = Sub(p, m)  y = Add(x, f)", lambda n: {"p": np.arange(n * 1.0)[:, None]})),
     "sorted": ("TopK", exporter("y, i = TopK<axis=1>(x, n)", lambda n: {"n": [n]})),
     "spread into an output": ("Expand", exporter("m = ReduceMean(x, one)  y = Expand(m, s)", lambda n: {"one": [1], "s": [1, n, 8]})),
     "behind a custom operator": ("Reshape", exporter("a = acme.Op(x)  y = Reshape(a, s)", lambda n: {"s": [n, 8]})),
@@ -145,6 +147,18 @@ def test_height_and_width_keep_their_order_through_a_list_of_tokens():
     freed = onnxfix.fix(export(4, 4), input_shapes={"x": [1, 2, "H", "W"]}).model
     feeds = {"x": data(1, 2, 3, 5)}
     assert_same(run(freed, feeds, optimize=True), run(export(3, 5), feeds))
+
+
+def test_a_custom_operator_is_a_warning():
+    export = exporter("a = acme.Op(x)  y = MatMul(a, m)", lambda n: {"m": data(8, 2)})
+    findings = onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, "T", 8]}).findings
+    assert [f.severity for f in findings if f.rule == "free-axis"] == ["warning"]
+
+
+def test_a_refusal_can_be_overruled():
+    model, shapes = REFUSED["its inverse"][1](EXPORTED), {"x": [1, "T", 8]}
+    freed = onnxfix.fix(model, input_shapes=shapes, ignore=["free-axis"]).model
+    assert_same(run(freed, {"x": data(1, 5, 8)}), [data(1, 5, 8) / EXPORTED], 1e-6)
 
 
 def test_an_input_that_stays_fixed_is_named():

@@ -31,7 +31,7 @@ class Follower:
     """A subclass says what each node that the changes reach is to become."""
 
     def __init__(self, index: Index, changes: list[Change], pins: Mapping[str, int]) -> None:
-        self.index, self.changes = index, changes
+        self.index = index
         self.old, self.new = Walker(index), Walker(index)
         self.new.facts.origins = self.old.facts.origins  # so that no two unknown sizes are one
         before = self.old.declared_inputs(scalars=index.main.inputs)

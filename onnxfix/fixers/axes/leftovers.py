@@ -21,8 +21,6 @@ Lengths: TypeAlias = Mapping[int, int]  # what the changed axes of the first inp
 Doubt: TypeAlias = Callable[[Step, Lengths], Iterator[str]]
 _FEW = 2  # elements at the start of an axis, as for a class token
 _SMALL_MAP = 7  # what adaptive pooling is asked for
-
-
 # Their signatures leave axes untied that do belong together.
 _PARTLY_SIGNED = {*layers.NORMS, *layers.FIRST_AXIS}.difference(layers.IMAGE_LAYERS)
 

@@ -233,6 +233,10 @@ class Regrower:
             return None
         made = self.op.value(node.outputs[0])
         self.tie(step, signature, asked)
+        lengths = {step.result[axis] for axis in wanted}
+        kept = [x for at in signature.inputs if (x := step.value(at)).name]
+        if len(kept) < len(signature.inputs) and any(self._rests_on(x, lengths) for x in kept):
+            return None
         if node.op == "Expand":
             x = step.value()
             padded = (*[1] * (made.rank - x.rank), *x.shape)
@@ -248,6 +252,21 @@ class Regrower:
         if result and any(result.fact.dim(axis) != dim for axis, dim in wanted.items()):
             return None
         return result
+
+    def _rests_on(self, x: Value, lengths: set[Dim]) -> bool:
+        """Whether what stays as it is may come from a length, as in `positions / positions[-1]`."""
+        is_number = len(set(x.fact.value or ())) == 1
+        if is_number and any(follows_from(x.fact.first, length) for length in lengths):
+            return True
+        names, seen = [x.name], set()
+        while names and not self.op.walker.is_data(x.name):
+            node = self.op.scope.producer(names.pop())
+            sources = [name for name in node.inputs if name and name not in seen] if node else []
+            if any(lengths.intersection(self.op.value(name).fact.shape or ()) for name in sources):
+                return True
+            seen.update(sources)
+            names += sources
+        return False
 
 
 def _is_first_position(start: object, count: int) -> bool:

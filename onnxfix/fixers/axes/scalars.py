@@ -9,12 +9,11 @@ from onnxfix.fixers.axes.follow import Change
 from onnxfix.fixers.axes.leftovers import follows_from, is_about
 from onnxfix.fixers.axes.signatures import BROADCASTS, ELEMENTWISE, signature_of
 from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.shapes.expr import product
 
 _ARITHMETIC = {*BROADCASTS, "Clip"}
-_SUMS = {
-    *"CumSum Einsum Gemm MatMul ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split()
-}
+_SUMS = {"CumSum", "Einsum", "Gemm", "MatMul", *REDUCTIONS} - {"ReduceMax", "ReduceMin"}
 _KEEP_SUMS = {*_ARITHMETIC, *ELEMENTWISE, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 # The inputs that count elements, by operator.
 _COUNTS = {
@@ -31,7 +30,7 @@ _WHITE = 255  # pixels are divided by it, also where there are 256 of them in a 
 
 class Scalars:
     def __init__(self, changes: list[Change]) -> None:
-        self.given = {old for *_, old, new in changes if old != new and isinstance(old, int)}
+        self.given = {old for *_, old, new in changes if old != new}
         self.summed: dict[str, set[int]] = {}  # how many terms each value is a sum of
         self.widths: set[object] = set()  # the last axes that do not change
 
@@ -56,7 +55,8 @@ class Scalars:
         return self.given | {old for old in sizes if isinstance(old, int)}
 
     def _terms(self, step: Step) -> Iterator[int]:
-        signature = signature_of(step)
+        is_known = all(fact.shape is not None for fact in (step.old[0], step.new[0], *step.was))
+        signature = signature_of(step) if is_known else None
         if signature is None:
             return
         for at, labels in signature.inputs.items():
