@@ -26,6 +26,7 @@ _NOISE = re.compile(
     r"\x1b\[[\d;]*m|\S+\.(cc|cpp|h):\d+:? ?|\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Load model from the model failed:|Non-zero status code returned while running "
 )
+_STAMP = re.compile(r"^[^\]]*\d:[^\]]*\]( :\d+:)?")  # of a line in a log
 _LONGEST = 400
 
 
@@ -117,8 +118,8 @@ class Runner:
 
     def _reason(self, error: str) -> str:
         """Some runtimes print the cause, and raise only that something went wrong."""
-        lines = self._log.read_text(errors="replace").splitlines()
-        printed = next(filter(_COMPLAINT.search, lines), "")
+        lines = _NOISE.sub("", self._log.read_text(errors="replace")).splitlines()
+        printed = _STAMP.sub("", next(filter(_COMPLAINT.search, lines), ""))
         text = f"{printed} {error}".replace(str(self.job.path), "the model")
         text = " ".join(_NOISE.sub("", text).split()).rstrip(".")
         half = _LONGEST // 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from onnxfix.findings import names_text
+from onnxfix.findings import Grade, names_text
 from onnxfix.fixers.context import Context
 from onnxfix.graph.types import declared
 from onnxfix.verify.child import OPTIMIZED, PLAIN, REFERENCE
@@ -31,11 +31,11 @@ class Session:
     ) -> None:
         self.original, self.repaired, self.context = original, repaired, context
         self.all_trials = trials
-        self.trials = [trial for trial in trials if trial.job]
+        self.trials = [trial for trial in trials if trial.job]  # that one of the models runs
         # Where nothing has run, one set shows how it fails.
         self.tried = self.trials or [trial for trial in trials if trial.label][:1]
         self.compared = [trial for trial in trials if trial.expected is not None]
-        self.failures: dict[str, Failure] = {}  # of the repaired model and the original, by mode
+        self.failures: dict[str, Failure] = {}  # by mode, where the original is no better
         self.drifting: dict[str, dict[str, None]] = {PLAIN: {}, OPTIMIZED: {}}  # outputs
         self.doubts: list[str] = []
 
@@ -51,7 +51,7 @@ class Session:
         return bool(random_ops and (self.original.rows or random_ops != self.repaired.random_ops))
 
     @cached_property
-    def grade(self) -> str:
+    def grade(self) -> Grade:
         grades = {finding.grade for finding in self.context.findings if finding.fixed}
         if "approximate" in grades:
             return "approximate"
@@ -60,9 +60,10 @@ class Session:
         rounds_again = before != after and any(p.half for p in self.precisions.values())
         is_plain = all(trial.job and trial.job.runtime == PLAIN for trial in self.compared)
         # Kernels sum in another order at another batch size.
-        if "rounding" in grades or rounds_again or self.original.rows or not is_plain:
-            return "rounding"
-        return "rounding" if self._reseeds else "exact"
+        runs_alike = is_plain and not self.original.rows and not self._reseeds
+        return (
+            "exact" if runs_alike and not rounds_again and "rounding" not in grades else "rounding"
+        )
 
     def check(self) -> None:
         """Raises HarmError."""
@@ -113,7 +114,7 @@ class Session:
         elif found:
             how = f"{MODES[mode]}, " if mode == OPTIMIZED else ""
             raise HarmError(f"{how}{found}, on {trial.label}")
-        elif unproven and mode == PLAIN:
+        elif unproven and mode in (PLAIN, trial.job.runtime):
             self.doubts.append(f"the original varies too much to compare {names_text(unproven)}")
         else:
             self.drifting[mode].update(dict.fromkeys(drifting))

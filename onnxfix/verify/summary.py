@@ -33,6 +33,10 @@ def _running(session: Session, runs_in_target: bool) -> Iterator[Verification]:
         yield Verification(
             "inconclusive", "the repaired model loads, runs and has its declared shapes"
         )
+    unrun = [trial.label for trial in session.all_trials if trial.is_given and not trial.job]
+    if unrun and session.trials:
+        message = f"the repaired model does not run on {names_text(unrun)}"
+        yield Verification("inconclusive", message, faulty=True)
     if not session.tried:
         yield Verification("inconclusive", "no inputs could be made for it", faulty=True)
 
@@ -70,12 +74,13 @@ def _refusals(session: Session) -> Iterator[Verification]:
         elif not session.compared:
             yield Verification("inconclusive", f"the original {first.text('in onnxruntime')}")
         return
-    given = [t for t in session.all_trials if t.is_given and t.refusals]
+    given = [trial for trial in session.all_trials if trial.is_given and trial.refusals]
     labels = [trial.label for trial in given] or list(refused)
     message = f"the original refused {names_text(labels, 3)}"
-    if given or any(t.refusals and t.expected is None for t in session.all_trials):
-        is_told = refused[labels[0]] == session.failures.get(OPTIMIZED)
-        message += "" if is_told else f": {refused[labels[0]].reason}"
+    # The reason matters only where no other set of inputs has taken their place.
+    is_gap = any(trial.refusals and trial.expected is None for trial in session.all_trials)
+    if is_gap and refused[labels[0]] != session.failures.get(OPTIMIZED):
+        message += f": {refused[labels[0]].reason}"
     is_proof = session.compared and not given
     yield Verification("passed" if is_proof else "inconclusive", message)
 
@@ -83,10 +88,6 @@ def _refusals(session: Session) -> Iterator[Verification]:
 def _other_sizes(session: Session) -> Iterator[Verification]:
     """What a freed axis adds to the proof, or leaves unproven."""
     original = session.original
-    unrun = [trial.label for trial in session.all_trials if trial.is_given and not trial.job]
-    if unrun and session.trials:
-        message = f"the repaired model does not run on {names_text(unrun)}"
-        yield Verification("inconclusive", message, faulty=True)
     if original.freed and session.trials:
         if resized := [trial.label for trial in session.trials if trial.is_resized]:
             yield Verification("passed", f"it also runs on {names_text(resized, 2)}")

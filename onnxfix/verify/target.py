@@ -66,13 +66,14 @@ class _TargetRun:
         budget = min(max(_SHORTEST, 10 * (time.monotonic() - started)), _LONGEST)
         for feeds, result in zip(sets, results, strict=True):
             if isinstance(result, Failure):
-                return self._failed(f"it {result.text(f'in {self.name}')}", feeds, budget, False)
+                problem = f"it {result.text(f'in {self.name}')}"
+                return self._failed(problem, feeds, budget, by_numbers=False)
         unproven: dict[str, None] = {}
         for feeds, outputs in zip(sets, results, strict=True):
             assert not isinstance(outputs, Failure)
             match = self._match(self.repaired, feeds, outputs)
             if match.difference:
-                return self._failed(match.difference, feeds, budget, True)
+                return self._failed(match.difference, feeds, budget, by_numbers=True)
             unproven.update(dict.fromkeys(match.unproven))
         if unproven:
             message = f"it runs in {self.name}, where {names_text(unproven)} could not be compared"

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from onnxfix.fixers.context import Context
 from onnxfix.verify.child import OPTIMIZED, PLAIN, REFERENCE
 from onnxfix.verify.feeds import Feeds
@@ -67,9 +69,14 @@ def find_trials(original: Original, repaired: Staged, context: Context) -> list[
 
 def _given(original: Original, context: Context) -> Iterator[Trial]:
     sources = zip(context.options.inputs, context.samples, strict=True)
-    for number, (source, feeds) in enumerate(sources, 1):
+    tensors = {name for name, kind in original.inputs.items() if not kind.wrap}
+    for number, (source, given) in enumerate(sources, 1):
+        feeds = given | {name: np.asarray(given[name]) for name in tensors.intersection(given)}
         label = str(source) if isinstance(source, str | os.PathLike) else f"set {number}"
-        yield Trial([Sample(label, feeds)].copy, True, not original.takes(feeds), label, feeds)
+        only = partial(list, [Sample(label, feeds)])
+        yield Trial(
+            only, is_given=True, is_resized=not original.takes(feeds), label=label, feeds=feeds
+        )
 
 
 def _fill(trials: list[Trial], model: Staged, jobs: Iterable[Job]) -> None:
