@@ -75,6 +75,8 @@ def _add_types(table, op, schema, kernels):
     for formal in {p.variable: p for p in reversed(choices)}.values():
         has, allowed = _kernel_types(kernels, formal.variable), formal.dtypes - {0}
         allowed = {NAMES[dtype] for dtype in allowed} - {"complex64", "complex128"}
+        if not kernels and "float" in allowed:  # it runs as its function body
+            has = allowed - {"bfloat16"}
         if has is None or allowed <= has:
             continue
         if formal is choices[0] and len(has) < len(allowed - has) + 3:  # the shorter to write
@@ -117,6 +119,8 @@ def measure(version, newest):
             if not known.domain and (late or working[-1] < highest):
                 table["versions"][op] = [working[0], working[-1]]
             _add_types(table, op, schemas[-1], kernels[op])
+    for op in ("GRU", "LSTM", "RNN"):  # their kernels refuse this when they are created
+        table["forms"][op].append("layout=1")
     for op, schema in answer["schemas"].items():
         if kernels[op] and (words := _newer_parts(schema, _ask(newest)["schemas"].get(op, schema))):
             table["forms"][op] = words

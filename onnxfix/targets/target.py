@@ -9,14 +9,8 @@ from dataclasses import dataclass, field
 # Words that stand for many operators, as in --lower.
 CONTRIB, FUNCTIONS = "contrib", "functions"
 # Those that a rule carries out. All others are the names of forms, as in --lower.
-WORKAROUNDS = (
-    "dim_names",
-    "empty_chunk",
-    "narrow_sizes",
-    "output_sizes",
-    "proven_if",
-    "split_sizes",
-)
+WORKAROUNDS = """dim_names empty_chunk lone_erf narrow_sizes output_sizes proven_if
+    quantized_constants split_sizes""".split()
 
 
 @dataclass(frozen=True)

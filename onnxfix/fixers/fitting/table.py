@@ -24,7 +24,7 @@ def target(context: Context) -> Faults:
     if context.target.folds and (fold := next_fold(context)):
         yield fold
         return
-    objector = Objector(context.target)
+    objector = Objector(context.target, context.index)
     reasons = {
         node: reason
         for node in context.index.nodes()

@@ -5,6 +5,8 @@ A target asks for one by its name, under `workarounds`. docs/targets.md names th
 
 from __future__ import annotations
 
+import math
+
 from onnxfix.graph.dtypes import BOOL, FLOATS, INT32, INT64
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
@@ -12,6 +14,7 @@ from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, Results, reforms
 
 POOLS = "AveragePool MaxPool LpPool"
+_HUGE = 1e5  # added to this, a float32 keeps two decimals
 
 
 def _producer(value: Value | None) -> Node | None:
@@ -52,6 +55,19 @@ def tall_bias(op: Builder, patch: Patch) -> Results:
     """A MatMul and a Sub are not fused into a Gemm, which takes no bias above rank 2."""
     product, bias = sorted(map(patch.required, (0, 1)), key=lambda value: value.is_constant)
     return product - (-bias)
+
+
+def _scales_mask(patch: Patch) -> bool:
+    is_huge = any(v and v.numbers and abs(v.numbers[0]) > _HUGE for v in patch.inputs)
+    is_float = patch.fact().dtype in FLOATS
+    return is_float and is_huge and any(_is_from(value, "Sub", "Add") for value in patch.inputs)
+
+
+@reforms("huge_mask", "Mul", EXACT, _scales_mask)
+def huge_mask(op: Builder, patch: Patch) -> Results:
+    """A Max that changes nothing keeps `(1 - mask) * huge + bias` from being multiplied out."""
+    mask, huge = sorted(map(patch.required, (0, 1)), key=lambda value: value.is_constant)
+    return op.Max(mask, -math.inf) * huge
 
 
 def _has_implied_sizes(patch: Patch) -> bool:
