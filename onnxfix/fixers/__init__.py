@@ -24,6 +24,7 @@ RULES = {
         fold.fold,
         *fitting.RULES,
         *nodes.STYLES,
+        *fitting.TABLE,
         *structure.LEFTOVERS,
         *fitting.HEADER,
         *annotations.RULES,

@@ -2,6 +2,7 @@
 
 from onnxfix.fixers.fitting import header, sizes, table
 
-RULES = (sizes.forced_dim, sizes.dim_name, sizes.reshape_target, table.target)
+RULES = (sizes.forced_dim, sizes.dim_name, sizes.reshape_target)
+TABLE = (table.target,)
 HEADER = (header.ir_limit,)
 VERDICTS = (sizes.dynamic_size,)
