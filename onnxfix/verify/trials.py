@@ -73,7 +73,7 @@ def _given(original: Original, context: Context) -> Iterator[Trial]:
     for number, (source, given) in enumerate(sources, 1):
         feeds = given | {name: np.asarray(given[name]) for name in tensors.intersection(given)}
         label = str(source) if isinstance(source, str | os.PathLike) else f"set {number}"
-        only = partial(list, [Sample(label, feeds)])
+        only = partial(list[Sample], [Sample(label, feeds)])
         yield Trial(
             only, is_given=True, is_resized=not original.takes(feeds), label=label, feeds=feeds
         )

@@ -22,7 +22,13 @@ def export(name, model, feeds, field=None, outputs=("output",), **options):
     names, arguments = list(feeds[0]), tuple(map(torch.from_numpy, feeds[0].values()))
     wrapped, path = ByPosition(model, names, field).eval(), f"{name}.onnx"
     torch.onnx.export(
-        wrapped, arguments, path, input_names=names, output_names=outputs, verbose=False, **options
+        wrapped,
+        arguments,
+        path,
+        input_names=names,
+        output_names=list(outputs),
+        verbose=False,
+        **options,
     )
     publish(name, path, feeds)
 
