@@ -67,10 +67,13 @@ class Objector:
         return next((f"trips on the form {name}" for name in named), None)
 
     def _is_quantized_constant(self, patch: Patch) -> bool:
-        if patch.op not in ("QuantizeLinear", "DequantizeLinear") or patch.node is None:
+        if patch.op not in ("QuantizeLinear", "DequantizeLinear"):
             return False
-        is_no_weight = not self._read_by_no_layer.isdisjoint(patch.node.outputs)
-        return patch.required().is_constant and is_no_weight
+        # Within a rewrite, another form of the same node is no cure.
+        node = patch.node or patch.builder.attempts[0].patch.node
+        if node is None or node.op != patch.op or not patch.required().is_constant:
+            return False
+        return not self._read_by_no_layer.isdisjoint(node.outputs)
 
     @cached_property
     def _read_by_no_layer(self) -> set[str]:

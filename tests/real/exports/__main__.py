@@ -15,6 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 # The converters work on what the others wrote.
 SCRIPTS = "by_optimum by_genai by_torch by_ultralytics by_converters by_skl2onnx".split()
+SCRIPTS.append("held_out")
 ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
