@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from onnxfix.graph.dtypes import NUMPY
 from onnxfix.graph.tensors import is_external, is_large
@@ -142,9 +142,6 @@ class Weights:
         if _layout(a) != _layout(b):
             return False
         return all(x == y for x, y in zip_longest(self._chunks(a), self._chunks(b)))
-
-    def weightless(self, model: ModelProto) -> ModelProto:
-        return model
 
     def _stored_raw(self, tensor: TensorProto) -> bytes | None:
         payload = self.payload(tensor)

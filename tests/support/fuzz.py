@@ -21,10 +21,10 @@ from nesting import PLACES, nested
 
 import onnxfix
 from onnxfix.fixers import RULES
-from onnxfix.shapes.call import INFERENCES
+from onnxfix.shapes import rules
 
 NUMBERS = [-(2**63), -2, -1, 0, 1, 2, 3, 7, 13, 18, 64, 2**31, 2**63 - 1]
-OPERATORS = sorted({*INFERENCES, "If", "Loop", "Scan", "DFT", "GridSample", "Constant", "Col2Im"})
+OPERATORS = sorted({*rules.RULES, "Constant"})
 OPTIONS = [
     {},
     {"annotate": True, "split": "sizes"},
