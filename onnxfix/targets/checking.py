@@ -41,7 +41,7 @@ _KEYS: dict[str, Kind] = {
     "opset": _SPAN,
 }
 _SECTIONS = {"versions": _SPAN, "types": _WORDS, "constants": _WORDS, "forms": _WORDS}
-_SHAPE_WORDS = ("dynamic", "empty", "rank")
+_SHAPE_WORDS = ("dynamic", "empty", "rank", "varying")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

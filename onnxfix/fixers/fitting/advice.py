@@ -9,7 +9,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
-from onnxfix.graph.sources import feeding_inputs
+from onnxfix.graph.sources import feeding_inputs, way_to_fix
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, names_in
 
@@ -30,14 +30,16 @@ def why_dynamic(context: Context, dim: Dim | None) -> str:
             return (
                 f"is not proven from {origin} on: it depends on the data, or runtimes differ on it"
             )
-        if getattr(origin, "op", "") == "Resize":
+        if isinstance(origin, Node) and origin.op == "If":
+            return f"depends on the branch of {origin}; {way_to_fix(origin.scope, origin.input(0))}"
+        if isinstance(origin, Node) and origin.op == "Resize":
             return f"follows the inputs through {origin}; pin them with --dim"
         return f"depends on the data from {origin} on; cut the model there, or pad to a fixed size"
     return f"is dynamic; pin it with {pins(names_in(dim))}"
 
 
 def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
-    """For nodes of one operator. None where the rule dynamic-size says all that is needed."""
+    """The end of the error for one operator. None where the rule dynamic-size says all that is needed."""
     node, reason = next(iter(refusals.items()))
     first = context.builder.patch(node)
     settings = _deciding_inputs(context, node, objector.unwanted_variables(first))
@@ -45,13 +47,14 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
     dims = _dims_of(context, refusals) if _minds_sizes(first, reason) else set()
     if dims and context.target.static and not options:
         return None
-    if dims or options:
-        return f"add {' '.join([*options, pins(dims)]).strip()}"
-    if "--unsafe-fixes" in reason:
-        return "add that, and check the result with --verify"
+    if options or dims:
+        missing = [option for option in (*options, pins(dims)) if option not in reason]
+        return f"; add {' '.join(missing)}" if missing else ""
+    if "--" in reason:  # the refusal names its own option
+        return ""
     if first.domain and not first.schema and not first.domain.startswith("com.microsoft"):
-        return "if you register it there, name it under `adds` in a target file of your own"
-    return "export the model without it, or cut the model there"
+        return "; if you register it there, name it under `adds` in a target file of your own"
+    return "; export the model without it, or cut the model there"
 
 
 def _minds_sizes(patch: Patch, reason: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.patch import Patch
 from onnxfix.shapes.facts import Fact
+from onnxfix.shapes.symbols import VARIES, has_kind
 
 # Lists that mean the same as their absence when every element has this value.
 _NEUTRAL = {"dilations": 1, "strides": 1, "steps": 1, "pads": 0, "output_padding": 0}
@@ -88,6 +89,8 @@ def _shape_words(patch: Patch, given: Sequence[Operand]) -> Iterator[str]:
     shapes = [operand.fact.shape for operand in given]
     if not all(map(is_static, shapes)):
         yield "dynamic"
+    if any(has_kind(dim, VARIES) for shape in shapes for dim in shape or ()):
+        yield "varying"
     if any(shape and 0 in shape for shape in shapes):
         yield "empty"
     if not shapes or shapes[0] is None:

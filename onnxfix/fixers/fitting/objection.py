@@ -124,7 +124,7 @@ def _source(value: Value) -> Patch | None:
 
 
 def _in_prose(form: str) -> str:
-    words = {"dynamic": DYNAMIC, "empty": "an empty tensor"}
+    words = {"dynamic": DYNAMIC, "empty": "an empty tensor", "varying": "sizes from the data"}
     text = " and ".join(words.get(word, word) for word in form.split())
     return text.replace("!", "no ").replace("=data", " from the data")
 

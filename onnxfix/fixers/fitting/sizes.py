@@ -135,12 +135,11 @@ def _dynamic_outputs(context: Context) -> Faults:
     for claim in context.claims:
         dims = claim.declared.dims
         if claim.is_model_output and (dims is None or not all(isinstance(d, int) for d in dims)):
-            causes = [
-                f"axis {axis} {why_dynamic(context, claim.proven_dims()[axis])}"
-                for axis, dim in enumerate(dims or ())
-                if not isinstance(dim, int)
-            ]
-            cause = "; ".join(causes) or "its rank is not proven"
+            open_axes = [axis for axis, dim in enumerate(dims or ()) if not isinstance(dim, int)]
+            cause = "its rank is not proven"
+            if open_axes:
+                axis = open_axes[0]
+                cause = f"axis {axis} {why_dynamic(context, claim.proven_dims()[axis])}"
             yield Fault(claim, f"{context.target.name} needs its size, but {cause}")
 
 

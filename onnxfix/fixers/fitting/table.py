@@ -58,6 +58,6 @@ def _rewritten(context: Context, objector: Objector, reasons: dict[Node, str]) -
         message = f"{reasons[nodes[0]]}; rewrite {count_text(len(nodes), 'node')}"
         yield Fault(nodes_text(nodes), message, patches)
     for op, refusals in planned.refusals.items():
-        if advice := way_out(context, objector, refusals):
-            message = f"{next(iter(refusals.values()))}; {advice}"
+        if (advice := way_out(context, objector, refusals)) is not None:
+            message = next(iter(refusals.values())) + advice
             yield Fault(nodes_text(refusals), message, details={"op": op, "count": len(refusals)})
