@@ -29,7 +29,7 @@ from onnxfix.rewrites.builder import Builder
 from onnxfix.shapes import Fact, infer
 
 CACHE = Path(__file__).parents[1] / ".cache" / "probes.pickle"
-MOST_PER_OPERATOR, MOST_ELEMENTS = 14, 100_000
+MOST_PER_OPERATOR, MOST_ELEMENTS = 16, 100_000
 RANK_MATTERS = re.compile("Conv|Pool|Gemm|MatMul|Normalization|GridSample|Resize|Attention|Rotary")
 
 
@@ -54,11 +54,16 @@ class Probe:
     def _build(self, outputs):
         nodes, stored = [self.node], {k: v for k, v in self.arrays.items() if k not in self.fed}
         if self.computed:
-            stored |= {"offset": np.asarray(stored.pop(self.computed) - 2), "zero": np.array(0)}
+            # Elements that can be sizes follow the dynamic one, which is 2 in the run.
+            wanted = stored.pop(self.computed)
+            factor = np.asarray(wanted > 0).astype(np.int64)
+            stored |= {"zero": np.array(0), "factor": factor}
+            stored["offset"] = np.asarray(wanted - 2 * factor)
             nodes[:0] = [
                 helper.make_node("Shape", ["sized"], ["sizes"]),
                 helper.make_node("Gather", ["sizes", "zero"], ["size"]),
-                helper.make_node("Add", ["size", "offset"], [self.computed]),
+                helper.make_node("Mul", ["size", "factor"], ["scaled"]),
+                helper.make_node("Add", ["scaled", "offset"], [self.computed]),
             ]
         inputs = [_entry(name, array) for name, array in self.feed.items()]
         for entry in inputs:
@@ -120,6 +125,8 @@ class Probe:
         words = {word for word in forms_of(*self._described) if self._tells(word)}
         if self.op == "Cast":  # a runtime may have both types, and not this pair
             words.add(" ".join(f"{o.name}={dtype_text(o.fact.dtype)}" for o in self.operands))
+        if len(together := words & {"ceil_mode=1", "count_include_pad=1", "pads"}) > 1:
+            words.add(" ".join(sorted(together)))
         return words | ({"dynamic"} if self.is_dynamic else set())
 
     def _tells(self, word):

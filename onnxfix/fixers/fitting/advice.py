@@ -48,7 +48,8 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
     if dims and context.target.static and not options:
         return None
     if options or dims:
-        missing = [option for option in (*options, pins(dims)) if option not in reason]
+        options += [pins([dim]) for dim in sorted(dims)]
+        missing = [option for option in options if option not in reason]
         return f"; add {' '.join(missing)}" if missing else ""
     if "--" in reason:  # the refusal names its own option
         return ""
@@ -60,7 +61,7 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
 def _minds_sizes(patch: Patch, reason: str) -> bool:
     """Whether static sizes could cure the node, by folding it or by letting a rewrite apply."""
     computes_sizes = any(value and value.fact.value for value in patch.outputs)
-    if computes_sizes or patch.op in ("ConstantOfShape", "Range"):
+    if computes_sizes or patch.op in ("ConstantOfShape", "Range") or "Sequence" in patch.op:
         return True
     return any(part in reason for part in (DYNAMIC, NEEDS_CONSTANT, "--dim", "needs Shape"))
 
@@ -73,7 +74,9 @@ def _dims_of(context: Context, nodes: Iterable[Node]) -> set[str]:
         for name in (*node.inputs, *node.outputs)
     }
     items = {item for fact in facts for item in (*(fact.shape or ()), *(fact.value or ()))}
-    return {name for item in items for name in names_in(item)} & context.input_dim_names
+    names = {name for item in items for name in names_in(item)} & context.input_dim_names
+    # The length of a sequence is not followed as a size.
+    return context.input_dim_names if any(fact.wrap for fact in facts) else names
 
 
 def _deciding_inputs(context: Context, node: Node, positions: list[int]) -> list[str]:

@@ -16,6 +16,7 @@ from onnxfix.targets.target import FUNCTIONS, Target
 
 # Parts of the reasons that static sizes can remove.
 DYNAMIC, NEEDS_CONSTANT = "dynamic sizes", "needs a constant"
+_CONTROL = ("If", "Loop", "Scan")
 _HAVE_WEIGHTS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 
 
@@ -60,11 +61,13 @@ class Objector:
     def _bug(self, patch: Patch) -> str | None:
         workarounds = self.target.workarounds
         if "quantized_constants" in workarounds and self._is_quantized_constant(patch):
-            return "trips on a quantized constant that is no weight"
+            return "has a known bug with a quantized constant that is no weight"
         if "lone_erf" in workarounds and patch.op == "Erf" and not _is_in_gelu(patch):
             return "has Erf only within a Gelu"
         named = (form.form for form in reforms_of(patch) if form.form in workarounds)
-        return next((f"trips on the form {name}" for name in named), None)
+        return next(
+            (f"has a known bug with this form of {patch.op} ({name})" for name in named), None
+        )
 
     def _is_quantized_constant(self, patch: Patch) -> bool:
         if patch.op not in ("QuantizeLinear", "DequantizeLinear"):
@@ -81,6 +84,9 @@ class Objector:
         return {name for node in others for name in node.inputs}
 
     def _types(self, op: str, given: list[Operand]) -> str | None:
+        has_sequence = any("sequence" in operand.fact.wrap for operand in given)
+        if op in _CONTROL and has_sequence and not self.target.has("SequenceInsert"):
+            return "has no sequences"
         has = self.target.element_types
         for operand in given:
             dtype = operand.fact.dtype

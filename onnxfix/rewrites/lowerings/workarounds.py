@@ -14,6 +14,7 @@ from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, Results, reforms
 
 POOLS = "AveragePool MaxPool LpPool"
+_SPATIAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
 _HUGE = 1e5  # added to this, a float32 keeps two decimals
 
 
@@ -77,6 +78,7 @@ def _has_implied_sizes(patch: Patch) -> bool:
 
 @reforms("implied_sizes", "Reshape", EXACT, _has_implied_sizes)
 def implied_sizes(op: Builder, patch: Patch) -> Results:
+    """A 0 or -1 in the shape becomes the size that it stands for."""
     return op.again(patch, patch.input(), _numbers(patch.outputs[0]), allowzero=None)
 
 
@@ -86,29 +88,27 @@ def _is_1d(patch: Patch) -> bool:
 
 @reforms("1d", f"Conv ConvTranspose {POOLS}", EXACT, _is_1d)
 def as_2d(op: Builder, patch: Patch) -> Results:
-    """With a height of 1."""
-    fills = {
-        "kernel_shape": 1,
-        "strides": 1,
-        "dilations": 1,
-        "output_shape": 1,
-        "output_padding": 0,
-    }
-    changes = {name: [fill, *patch.get(name)] for name, fill in fills.items() if patch.get(name)}
+    """A convolution or pool over one axis gets a second, of length 1."""
+    changes = {name: [*patch.get(name), size] for name, size in _SPATIAL.items() if patch.get(name)}
     if pads := patch.get("pads"):
-        changes["pads"] = [0, pads[0], 0, pads[1]]
-    raised = [op.Unsqueeze(value, [2]) for value in patch.inputs[:2] if value]
-    return op.Squeeze(op.again(patch, *raised, *patch.inputs[2:], **changes)[0], [2])
+        changes["pads"] = [pads[0], 0, pads[1], 0]
+    raised = [op.Unsqueeze(value, [3]) for value in patch.inputs[:2] if value]
+    return op.Squeeze(op.again(patch, *raised, *patch.inputs[2:], **changes)[0], [3])
 
 
 @reforms("default_strides", POOLS, EXACT, lambda patch: not patch.get("strides"))
 def default_strides(op: Builder, patch: Patch) -> Results:
+    """The strides are written out."""
     return op.again(patch, patch.input(), strides=[1] * len(patch.get("kernel_shape")))
 
 
-@reforms("backwards", "Slice", EXACT, lambda patch: min(patch.numbers(4) or [1]) < 0)
+def _runs_backwards(patch: Patch) -> bool:
+    return min(patch.numbers(4) or [1]) < 0 and _numbers(patch.input()) is not None
+
+
+@reforms("backwards", "Slice", EXACT, _runs_backwards)
 def backwards(op: Builder, patch: Patch) -> Results:
-    """A Gather for each axis."""
+    """A Slice of a static tensor with a negative step becomes a Gather for each axis."""
     x, starts, ends, steps = patch.required(), patch.numbers(1), patch.numbers(2), patch.numbers(4)
     axes = patch.numbers(3) if patch.input(3) else list(range(len(steps or ())))
     if starts is None or ends is None or axes is None or steps is None:
@@ -128,6 +128,7 @@ def _casts_to_bool(patch: Patch) -> bool:
 
 @reforms("cast_to_bool", "Cast", EXACT, _casts_to_bool)
 def cast_to_bool(op: Builder, patch: Patch) -> Results:
+    """A comparison with 0."""
     return op.Not(op.Equal(patch.input(), 0))
 
 
@@ -141,7 +142,20 @@ def cast_to_int64(op: Builder, patch: Patch) -> Results:
     return op.Cast(op.Cast(patch.input(), to=INT32), to=INT64)
 
 
+def _casts_data_to_int64(patch: Patch) -> bool:
+    result = patch.outputs[0]
+    is_data = result is not None and result.fact.value is None
+    return patch.get("to") == INT64 and is_data and patch.version >= 15  # which brought CastLike
+
+
+@reforms("int64_data", "Cast", EXACT, _casts_data_to_int64)
+def int64_data(op: Builder, patch: Patch) -> Results:
+    """A CastLike, for a runtime that takes the result of any Cast to int64 for a size."""
+    return op.CastLike(patch.input(), op.const(0, INT64))
+
+
 @reforms("unused_states", "LSTM", EXACT, lambda patch: sum(map(bool, patch.outputs)) < 3)
 def unused_states(op: Builder, patch: Patch) -> Results:
+    """All three outputs get a name."""
     whole = Patch(op, patch.op_type, "", patch.version, list(patch.inputs), dict(patch.attributes))
     return op.write(whole, [True] * 3)
