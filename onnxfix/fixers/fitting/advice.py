@@ -18,7 +18,7 @@ _CONTROL = {"If": 1, "Loop": 2}
 
 
 def pins(names: Iterable[str]) -> str:
-    return " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in sorted(names))
+    return " ".join(f"--dim {shlex.quote(f'{name}=...')}" for name in sorted(names))
 
 
 def why_dynamic(context: Context, dim: Dim | None) -> str:
