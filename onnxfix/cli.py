@@ -64,7 +64,7 @@ def onnxfix(
     ] = None,
     in_place: Annotated[bool, _option("--in-place", "Repair files and folders in place.")] = False,
     target: Annotated[
-        str | None,
+        Texts,
         _option(
             "--target T",
             f"What one runtime needs: {', '.join(_TARGETS)}, onnxruntime==1.17, or a .toml file.",
@@ -128,7 +128,7 @@ def onnxfix(
             say([f"onnxfix {__version__}"] if version else _describe_rules(explain))
             return
         keywords = Keywords(
-            target=target,
+            target=_only(target, "--target"),
             dims=parse_dims(dim or ()),
             input_shapes=parse_shapes(input_shape or ()),
             input_values=parse_values(input_value or ()),
@@ -153,6 +153,12 @@ def onnxfix(
     except OnnxFixError as error:
         console.refuse(str(error), paths[0] if paths else None)
         raise typer.Exit(2) from error
+
+
+def _only(values: Texts, option: str) -> str | None:
+    if len(set(values or ())) > 1:
+        raise UsageError(f"give {option} once, and make an output for each")
+    return values[0] if values else None
 
 
 def _describe_rules(name: str | None) -> list[str]:

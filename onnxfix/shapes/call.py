@@ -10,14 +10,12 @@ from onnxfix.graph.index import Attributes, Node, Scope, attribute_value
 from onnxfix.shapes.algebra import broadcast, differ, maximum, minimum, operands
 from onnxfix.shapes.expr import Dim, Expr, highest, lowest
 from onnxfix.shapes.facts import UNKNOWN, Fact, Shape
-from onnxfix.shapes.rules import RULES
 from onnxfix.shapes.symbols import FED, UNPROVEN, VARIES, fresh_symbols, readable
 
 if TYPE_CHECKING:
     from onnxfix.shapes.walk import Walker
 
 Axis: TypeAlias = tuple[int, int]  # an input's position, and an axis of it
-INFERENCES = RULES
 _WIDEST_BROADCAST = 6  # sizes; one of more is a fresh symbol
 
 

@@ -54,7 +54,8 @@ def read(path: Path) -> Stored:
         if CONTEXT_KEY.encode() in data:
             companions.find_contexts(model)
     except OSError as error:
-        raise ModelError(f"cannot read {error.filename or path}: {error.strerror}") from error
+        what = "it" if str(error.filename or path) == str(path) else error.filename
+        raise ModelError(f"cannot read {what}: {error.strerror}") from error
     return Stored(model, weights, source, companions)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Mapping
 
@@ -67,13 +68,13 @@ class _TargetRun:
         for feeds, result in zip(sets, results, strict=True):
             if isinstance(result, Failure):
                 problem = f"it {result.text(f'in {self.name}')}"
-                return self._failed(problem, feeds, budget, by_numbers=False)
+                return self._failed(problem, feeds, budget, result)
         unproven: dict[str, None] = {}
         for feeds, outputs in zip(sets, results, strict=True):
             assert not isinstance(outputs, Failure)
             match = self._match(self.repaired, feeds, outputs)
             if match.difference:
-                return self._failed(match.difference, feeds, budget, by_numbers=True)
+                return self._failed(match.difference, feeds, budget, None)
             unproven.update(dict.fromkeys(match.unproven))
         if unproven:
             message = f"it runs in {self.name}, where {names_text(unproven)} could not be compared"
@@ -108,12 +109,16 @@ class _TargetRun:
             for name, value in expected.items()
         }
 
-    def _failed(self, problem: str, feeds: Feeds, budget: float, by_numbers: bool) -> Verification:
+    def _failed(
+        self, problem: str, feeds: Feeds, budget: float, failure: Failure | None
+    ) -> Verification:
+        """Without a failure, it ran and gave other numbers."""
+
         def is_faulty(part: Staged, result: Outputs | Failure) -> bool:
             """Another kind of fault than the whole model's may come from the cut itself."""
             if isinstance(result, Failure):
-                return not by_numbers
-            return by_numbers and bool(self._match(part, feeds, result).difference)
+                return failure is not None and _are_alike(result, failure)
+            return failure is None and bool(self._match(part, feeds, result).difference)
 
         first, last = Bisection(self.repaired, self.loader, feeds, is_faulty).search(budget)
         if first is None or last is None:
@@ -123,6 +128,12 @@ class _TargetRun:
         else:
             culprit = f"the first node at fault is {last}{_advice(last)}"
         return Verification("failed", f"{problem}; {culprit}", faulty=True)
+
+
+def _are_alike(a: Failure, b: Failure) -> bool:
+    """Whether most words of the shorter reason are in the other, which may list more nodes."""
+    fewer, more = sorted((set(re.findall(r"[A-Za-z]+", f.reason)) for f in (a, b)), key=len)
+    return a.loaded == b.loaded and 3 * len(fewer & more) >= 2 * len(fewer)
 
 
 def _advice(node: Node) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from onnxfix.errors import WriteError
@@ -42,7 +43,10 @@ def _judge(session: Session) -> Verification:
     if target.name and session.tried:
         in_target.append(check_target(session, target))
     runs_in_target = can_run(target) and any(not part.faulty for part in in_target)
-    parts = [*clauses(session, runs_in_target), *in_target]
+    parts = list(clauses(session, runs_in_target))
+    if parts and any(part.faulty for part in in_target):
+        parts[0] = replace(parts[0], message=f"in onnxruntime, {parts[0].message}")
+    parts += in_target
     # What is wrong comes first.
     parts.sort(key=lambda part: part.status != "failed")
     status = max((part.status for part in parts), key=_WORST_LAST.index)

@@ -103,7 +103,7 @@ def test_unreadable(onnxfix_command, tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "open", deny)  # the tests may run as root, who can read anything
     assert onnxfix_command("in.onnx", "out.onnx")[::2] == (
         2,
-        "error: in.onnx: cannot read in.onnx: Permission denied\n",
+        "error: in.onnx: cannot read it: Permission denied\n",
     )
 
 
