@@ -48,7 +48,7 @@ class Context:
         self.model, self.weights = index.model, index.weights
         self.findings: list[Finding] = []
         self.invalid_text = invalid_text  # spelled with escapes until the run ends
-        self.original_inputs = self.inputs
+        self.original_inputs, self.original_ops = self.inputs, set(index.by_op)
         self.batching = Batching()
         self.samples: list[dict[str, Any]] = []  # of --inputs
         self._faulty: dict[int, NodeProto] = {}  # by proto, which outlives the index

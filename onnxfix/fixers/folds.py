@@ -20,7 +20,7 @@ def next_fold(context: Context) -> Fault | None:
     spent = sum(f.details["growth"] for f in context.findings if "growth" in f.details)
     if patches := folding.everything(spent):
         message = f"replace {count_text(len(patches), 'node')} by constants"
-        details = {"growth": folding.growth - spent}
+        details = {"growth": folding.growth}
         return Fault("the model", message, patches, "note", details=details)
     return None
 

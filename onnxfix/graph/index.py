@@ -247,6 +247,10 @@ class Index:
     def roots(self) -> list[Scope]:
         return [self.main, *self.functions.values()]
 
+    def imported(self, domain: str) -> int | None:
+        """The version in which the model imports it, or else one of its functions."""
+        return next((root.opsets[domain] for root in self.roots if domain in root.opsets), None)
+
     def callee(self, node: Node) -> Scope | None:
         if not self.functions or node.schema:
             return None

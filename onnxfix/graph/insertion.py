@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from onnx import AttributeProto, NodeProto, TensorProto
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from onnxfix.graph.dtypes import FLOATS
 from onnxfix.graph.fields import arrange, remove
-from onnxfix.graph.index import Node, Scope
-from onnxfix.graph.names import Names, rename, subgraphs
+from onnxfix.graph.index import Node, Scope, plain_domain
+from onnxfix.graph.names import Names, nested_nodes, rename, subgraphs
 from onnxfix.graph.patch import Patch, Value, as_attribute
 
 
@@ -22,7 +24,8 @@ class Insertion:
         self._constants: dict[bytes, str] = {}
         self._forwarded: dict[str, str] = {}  # outputs whose readers now read another value
         self._forgotten: set[str] = set()
-        self._pinned = {*scope.outputs, *scope.index.named_elsewhere(scope)}
+        self._outputs = set(scope.outputs)
+        self._pinned = self._outputs.union(scope.index.named_elsewhere(scope))
         self._protos: list[NodeProto] = []  # of the patch at hand
         self._base = ""  # and what its new values are named after
 
@@ -71,6 +74,8 @@ class Insertion:
                 self._named[value] = name
             else:
                 self._store(value, name)
+                if value.hint:  # a weight of an inlined body, which its nodes may read too
+                    self._named[value] = name
         self._write_all(_sources(given.values()), node)
         for name, value in copies.items():
             self._copy(self._name(value), name)
@@ -122,9 +127,12 @@ class Insertion:
             proto.domain = patch.domain
         if patch.domain not in self.scope.opsets:
             self.imports[patch.domain] = patch.version
+        for domain in {plain_domain(inner.domain) for inner in nested_nodes(proto)}:
+            if domain not in self.scope.opsets:
+                self.imports[domain] = self.scope.index.imported(domain) or 1
         return proto
 
-    def _add(self, **fields: str | list[str]) -> NodeProto:
+    def _add(self, **fields: object) -> NodeProto:
         self._protos.append(self.scope.proto.node.add(**fields))
         return self._protos[-1]
 
@@ -132,9 +140,8 @@ class Insertion:
         if value is None or value.name:
             return value.name if value else ""
         if value not in self._named and value.source:
-            base = (
-                value.hint or f"{self._base}_{value.source.op_type}"
-            )  # QNN adds such in lower case
+            # Not in lower case, as QNN makes up such names itself.
+            base = value.hint or f"{self._base}_{value.source.op_type}"
             self._named[value] = self.names.fresh(base)
         elif value not in self._named:
             self._named[value] = self._stored_once(value)
@@ -151,17 +158,28 @@ class Insertion:
 
     def _store(self, value: Value, name: str) -> str:
         assert value.tensor is not None
-        scope, tensor = self.scope, TensorProto()
-        # IR 3 would want an initializer among the inputs, and compilers want outputs from nodes.
-        if scope.graph is None or scope.index.model.ir_version < 4 or name in scope.outputs:
-            holder = self._add(op_type="Constant", output=[name])
-            tensor = holder.attribute.add(name="value", type=AttributeProto.TENSOR).t
-        else:
+        scope = self.scope
+        has_node = value.tensor.data_type in FLOATS or (value.builder.version() or 0) >= 9
+        wants_node = has_node and name in self._outputs  # as compilers do
+        # IR 3 would want an initializer among the inputs.
+        if scope.graph is not None and scope.index.model.ir_version >= 4 and not wants_node:
             tensor = scope.initializers[name] = scope.graph.initializer.add()
+            tensor.CopyFrom(value.tensor)
+            tensor.name = name
             scope.defined.add(name)
-        tensor.CopyFrom(value.tensor)
-        tensor.name = name
+        elif has_node:
+            self._add_constant(value.tensor, name)
+        else:  # before opset 9, a Constant holds only floats
+            wide = self.names.fresh(f"{name}_double")
+            self._add_constant(numpy_helper.from_array(np.asarray(value.array(), "f8")), wide)
+            to = helper.make_attribute("to", value.tensor.data_type)
+            self._add(op_type="Cast", input=[wide], output=[name], attribute=[to])
         return name
+
+    def _add_constant(self, tensor: TensorProto, name: str) -> None:
+        value = helper.make_attribute("value", tensor)
+        value.t.name = name
+        self._add(op_type="Constant", output=[name], attribute=[value])
 
 
 def _sources(values: Iterable[Value | None]) -> list[Patch]:

@@ -41,6 +41,13 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield inner
+            yield from nested_nodes(inner)
+
+
 def rename(
     body: GraphProto | FunctionProto,
     outer: Mapping[str, str],

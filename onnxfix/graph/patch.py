@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -114,7 +114,7 @@ class Patch:
     node: Node | None = None
     replacement: list[Value | None] | None = None  # for each output
     template: NodeProto | None = None  # of an inlined node, whose name and metadata it keeps
-    captures: dict[str, Value] = field(default_factory=dict)  # by an inlined node's subgraphs
+    captures: dict[str, Value | None] = field(default_factory=dict)  # read by inlined subgraphs
     grade: Grade = "exact"
 
     @property
@@ -129,6 +129,12 @@ class Patch:
     def callee(self) -> Scope | None:
         """The local function that it calls."""
         return self.builder.index.callee(self.node) if self.node else None
+
+    @property
+    def references(self) -> list[str]:
+        """The attributes whose value the caller of its function gives."""
+        protos = {n: a for n, a in self.attributes.items() if isinstance(a, AttributeProto)}
+        return [name for name, attribute in protos.items() if attribute.ref_attr_name]
 
     @property
     def results(self) -> list[Value | None]:
@@ -161,6 +167,12 @@ class Patch:
             return value is not None
         return self.builder.index.uses[self.node.scope, value.name] > 0
 
+    def require_own_attributes(self) -> None:
+        if names := self.references:
+            raise MisfitError(
+                f"its {names[0]} is up to the function's caller; add --lower functions"
+            )
+
     def set_input(self, position: int, value: Value | None) -> Patch:
         self.inputs += [None] * (position + 1 - len(self.inputs))
         self.inputs[position] = value
@@ -186,6 +198,17 @@ class Patch:
         )
         before = node.op, node.inputs, node.outputs, node.attributes
         return (self.op, inputs, outputs, self.attributes) != before
+
+
+def as_proto(patch: Patch, wanted: Sequence[bool]) -> NodeProto:
+    """The node alone, with made-up names."""
+    return NodeProto(
+        op_type=patch.op_type,
+        domain=patch.domain,
+        input=[f"#input{at}" if value else "" for at, value in enumerate(patch.inputs)],
+        output=[f"#output{at}" if is_wanted else "" for at, is_wanted in enumerate(wanted)],
+        attribute=[as_attribute(name, value) for name, value in patch.attributes.items()],
+    )
 
 
 def as_attribute(name: str, value: Any) -> AttributeProto:

@@ -43,6 +43,7 @@ class Schema:
         self.min_inputs: int = schema.min_input
         self.max_inputs: int = schema.max_input
         self.max_outputs: int = schema.max_output
+        self.takes_any: bool = (schema.name, self.since) == ("LayerNormalization", 17)  # attribute
         attributes = schema.attributes
         self.attributes: dict[str, int] = {name: int(a.type) for name, a in attributes.items()}
         self.required = {name for name, attribute in attributes.items() if attribute.required}
@@ -63,6 +64,12 @@ def _at(parameters: list[Parameter], position: int) -> Parameter | None:
     if position < len(parameters):
         return parameters[position]
     return parameters[-1] if parameters and parameters[-1].variadic else None
+
+
+def is_ignored(schema: Schema | None, attribute: str) -> bool:
+    """Whether the checker and runtimes pass over an attribute that the operator does not have."""
+    takes_any = schema is not None and schema.takes_any and attribute not in schema.attributes
+    return takes_any or attribute.startswith("__")
 
 
 def is_known_opset(domain: str, version: int) -> bool:

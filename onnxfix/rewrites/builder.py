@@ -13,12 +13,13 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 from onnxfix.findings import Grade
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Index, Node, Scope
-from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
+from onnxfix.graph.patch import MisfitError, Patch, Value
+from onnxfix.graph.patch import as_proto as as_proto
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.convert import convert, is_alike
 from onnxfix.rewrites.lowering import WRITTEN_IN, Attempt, lower
@@ -66,7 +67,8 @@ class Builder:
 
     def version(self, domain: str = "") -> int | None:
         """The opset that is being written."""
-        return self.opsets.get(domain) or self.scope.opsets.get(domain) or _UNIMPORTED.get(domain)
+        version = self.opsets.get(domain) or self.scope.opsets.get(domain)
+        return version or self.index.imported(domain) or _UNIMPORTED.get(domain)
 
     # What the graph has.
 
@@ -244,17 +246,6 @@ class Builder:
 
 def _are_numbers(items: list[Any]) -> bool:
     return all(isinstance(item, int | float) for item in items)
-
-
-def as_proto(patch: Patch, wanted: Sequence[bool]) -> NodeProto:
-    """The node alone, with made-up names."""
-    return NodeProto(
-        op_type=patch.op_type,
-        domain=patch.domain,
-        input=[f"#input{at}" if value else "" for at, value in enumerate(patch.inputs)],
-        output=[f"#output{at}" if is_wanted else "" for at, is_wanted in enumerate(wanted)],
-        attribute=[as_attribute(name, value) for name, value in patch.attributes.items()],
-    )
 
 
 @lru_cache(maxsize=64)

@@ -18,7 +18,7 @@ from onnxfix.graph.dtypes import BITS
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.roles import SETTINGS
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.evaluation import Array, can_evaluate, evaluate, is_exact
+from onnxfix.rewrites.evaluation import Array, can_evaluate, evaluate, is_defined, is_exact
 from onnxfix.shapes import Fact
 from onnxfix.shapes.facts import tensor_fact
 
@@ -87,7 +87,7 @@ class Constants:
             sources = (self.computed.get((node.scope.home(name), name)) for name in node.inputs)
             exact = all(source.is_exact for source in sources if source)
             known = [Known(fact, partial(_proven_array, fact), exact) for fact in facts]
-        elif can_evaluate(node):
+        else:
             known = self._evaluated(node, facts)
         for name, value in zip(node.outputs, known or (), strict=False):
             self.computed[node.scope, name] = value
@@ -109,34 +109,49 @@ class Constants:
         return self.builder.walker.outputs_of(node, inputs)
 
     def _evaluated(self, node: Node, facts: list[Fact]) -> list[Known] | None:
-        inputs: list[Known | None] = []
-        for name in node.inputs:
-            inputs.append(self.get(node.scope, name) if name else None)
-            if name and inputs[-1] is None:
-                return None
-        given, sizes = list(filter(None, inputs)), list(map(_bytes, facts))
+        inputs = self._known_inputs(node)
+        given = list(filter(None, inputs))
         if not given or "" in node.outputs or any(fact.shape is None for fact in facts):
             return None
-        exact = is_exact(node, {fact.dtype for fact in (*facts, *(k.fact for k in given))})
-        exact = exact and all(value.is_exact for value in given)
+        dtypes = {fact.dtype for fact in facts}.union(value.fact.dtype for value in given)
+        if not can_evaluate(node, dtypes):
+            return None
+        exact = is_exact(node, dtypes) and all(value.is_exact for value in given)
+        sizes = list(map(_bytes, facts))
         peak = max([*(value.peak for value in given), *filter(None, sizes)])
-        run = partial(_run, copy(node.proto), node.version, inputs)
-        if peak <= _EAGER_BYTES and not (None in sizes and node.op in SETTINGS):
-            return self._now(run, facts, exact)
+        may_be_huge = None in sizes and node.op in SETTINGS
+        if peak <= _EAGER_BYTES and not may_be_huge:
+            return self._now(node, inputs, facts, exact)
         cost = 1 + sum(value.cost for value in given)
         if None in sizes or cost > _DEFERRED_NODES:
             return None
+        run = partial(_run, copy(node.proto), node.version, inputs)
         weight = max(value.weight for value in given)
         return [
             Known(fact, partial(_output, run, at, fact), exact, True, weight, peak, cost)
             for at, fact in enumerate(facts)
         ]
 
+    def _known_inputs(self, node: Node) -> list[Known | None]:
+        """Empty unless all that it has are known."""
+        inputs = []
+        for name in node.inputs:
+            known = self.get(node.scope, name) if name else None
+            if name and known is None:
+                return []
+            inputs.append(known)
+        return inputs
+
     def _now(
-        self, run: Callable[[], list[Array]], facts: list[Fact], exact: bool
+        self, node: Node, inputs: list[Known | None], facts: list[Fact], exact: bool
     ) -> list[Known] | None:
         try:
-            arrays = [_as_proven(*pair) for pair in zip(run(), facts, strict=True)]
+            given = [value.load() for value in inputs if value]
+            with np.errstate(all="ignore"):
+                if not is_defined(node.op, given, facts[0].dtype):
+                    return None
+            results = _run(node.proto, node.version, inputs)
+            arrays = [_as_proven(*pair) for pair in zip(results, facts, strict=True)]
         except Exception:  # the reference raises any kind; the runtime will have its own say
             return None
         known = []
@@ -181,4 +196,5 @@ def _as_proven(array: Array, fact: Fact) -> Array:
     pairs = zip(fact.shape or (), array.shape, strict=True)
     if any(isinstance(dim, int) and dim != size for dim, size in pairs):
         raise ValueError(f"its result has the shape {list(array.shape)}, not {fact}")
-    return array.astype(helper.tensor_dtype_to_np_dtype(fact.dtype), copy=False)
+    with np.errstate(over="ignore"):
+        return array.astype(helper.tensor_dtype_to_np_dtype(fact.dtype), copy=False)

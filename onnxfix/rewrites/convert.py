@@ -37,7 +37,7 @@ def convert(patch: Patch, version: int) -> Patch:
     if patch.replacement is None:
         conform(patch)
     if patch.replacement is None:
-        require_known_values(patch)
+        require_known_values(patch, old)
         require_allowed_types(patch)
     return patch
 
@@ -52,6 +52,7 @@ def _keep_meaning(patch: Patch, old: int) -> None:
     up, meanings = patch.version > old, MEANINGS.get(patch.op, {})
     for since in sorted(meanings, reverse=not up):
         if low < since <= high and patch.replacement is None:
+            patch.require_own_attributes()
             meanings[since](patch, up)
 
 

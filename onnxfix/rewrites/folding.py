@@ -33,8 +33,15 @@ class Folding:
         return [self._patch(node) for node in dict.fromkeys(producers) if node]
 
     def everything(self, spent: int = 0) -> list[Patch]:
-        """The patches for all values, as far as the limits allow after `spent` bytes of growth."""
-        self.growth = spent
+        """The patches for all values, after earlier rounds have added `spent` bytes.
+
+        Past the limit none of those that grow the file is stored, so that a second run does alike.
+        """
+        patches = self._all(may_grow=True)
+        return patches if spent + self.growth <= limits.FOLDING_GROWTH else self._all(False)
+
+    def _all(self, may_grow: bool) -> list[Patch]:
+        self.growth = 0
         read: set[Place] = set()  # by a node that stays
         patches = []
         for scope in reversed(self.index.scopes):
@@ -42,13 +49,15 @@ class Folding:
             read.update((scope.home(name), name) for name in pinned)
             for node in reversed(scope.nodes):
                 outputs = [name for name in node.outputs if (scope, name) in read]
-                patch = self._decide(node, outputs, pinned)
+                patch = self._decide(node, outputs, pinned, may_grow)
                 patches += [patch] if patch else []
                 if patch is None or (node.op == "Identity" and outputs):
                     read.update((scope.home(name), name) for name in node.inputs)
         return patches[::-1]
 
-    def _decide(self, node: Node, read: list[str], pinned: set[str]) -> Patch | None:
+    def _decide(
+        self, node: Node, read: list[str], pinned: set[str], may_grow: bool
+    ) -> Patch | None:
         scope = node.scope
         if node.op == "Constant":
             return self._to_initializer(node, pinned)
@@ -63,7 +72,7 @@ class Folding:
         if not all(map(_is_worth_storing, large)):
             return None
         growth = sum(value.size for value in large) - self._freed(node) if large else 0
-        if growth > 0 and self.growth + growth > limits.FOLDING_GROWTH:
+        if growth > 0 and not may_grow:
             return None
         self.growth += max(growth, 0)
         return self._patch(node, read)

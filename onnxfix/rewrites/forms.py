@@ -61,9 +61,14 @@ def conform(patch: Patch) -> list[str]:
     return steps + fit_schema(patch, schema)
 
 
-def require_known_values(patch: Patch) -> None:
+def require_known_values(patch: Patch, old: int) -> None:
+    """For a node that comes from the opset `old`."""
     for (op, name, value), first in _FIRST_OPSET.items():
-        if op == patch.op and patch.version < first and patch.get(name) == value:
+        if op != patch.op or patch.version >= first:
+            continue
+        if old >= first and name in patch.references:
+            patch.require_own_attributes()
+        if patch.get(name) == value:
             raise MisfitError(f"{name}={value.decode()} needs opset {first}")
 
 
@@ -116,6 +121,7 @@ def _from_resize_10(patch: Patch, upsamples: bool) -> None:
         raise MisfitError("it has neither scales nor sizes")
     # With an attribute of opset 11 it was written for 11, and only the roi was left out.
     if set(patch.attributes) <= {"mode"}:
+        patch.require_own_attributes()
         patch.attributes["coordinate_transformation_mode"] = b"asymmetric"
         if patch.get("mode", b"nearest") == b"nearest":
             scales = [1.0] if upsamples else patch.numbers(1)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from onnx import FunctionProto, GraphProto, NodeProto, TypeProto
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from onnxfix.graph.index import plain_domain
-from onnxfix.graph.names import subgraphs
-from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute
+from onnxfix.graph.names import nested_nodes
+from onnxfix.graph.patch import MisfitError, Patch, Value, as_attribute, as_proto
 from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import Declared, type_proto
@@ -52,13 +52,14 @@ class Body:
             raise MisfitError("its body has sparse initializers or quantization annotations")
         self.inputs = [entry.name for entry in proto.input]
         self.outputs = [entry.name for entry in proto.output]
-        self.constants.update({t.name: op.stored(t, t.name) for t in proto.initializer})
+        self.constants.update({t.name: self._stored(t, t.name) for t in proto.initializer})
 
     def inline(self, inputs: Sequence[Value | None] = ()) -> Results:
         values = self.constants | dict.fromkeys(self.inputs)
         values.update(zip(self.inputs, inputs, strict=False))
         for node in self.proto.node:
-            if self.constants.keys().isdisjoint(node.output) or node.op_type != "Constant":
+            is_stored = node.op_type == "Constant" and node.output[0] in self.constants
+            if not is_stored:
                 values.update(zip(node.output, self._write(node, values), strict=False))
         return [self._read(name, values) for name in self.outputs]
 
@@ -93,8 +94,15 @@ class Body:
         if len(tensors) != 1 or tensors[0] is None:
             return None
         name = node.output[0]
-        self.constants[name] = self.op.stored(tensors[0], "" if self.fitted else name)
+        self.constants[name] = self._stored(tensors[0], "" if self.fitted else name)
         return self.constants[name]
+
+    def _stored(self, tensor: TensorProto, hint: str) -> Value:
+        """All calls of a function in one scope share its weights."""
+        key = Body, self.op.scope, id(tensor)  # the value keeps the tensor, and so its id
+        value: Value = self.op.memo.get(key) or self.op.stored(tensor, hint)
+        self.op.memo[key] = value
+        return value
 
     def _bound(self, node: NodeProto) -> dict[str, Any]:
         """Its attributes, with the call's in place of references, also within its subgraphs."""
@@ -121,25 +129,18 @@ class Body:
 
     def _capture(self, patch: Patch, values: dict[str, Value | None]) -> None:
         assert patch.template is not None
-        for node in _nested_nodes(patch.template):
+        for node in nested_nodes(patch.template):
             domain = plain_domain(node.domain)
             old = self.opsets.get(domain, 1)
             new = self.op.version(domain) or old
             if not is_alike(domain, node.op_type, old, new) and not _carries_over(node, new):
                 raise MisfitError(f"its body nests a {node.op_type} of opset {old}")
-            patch.captures.update({n: value for n in node.input if (value := values.get(n))})
+            patch.captures.update({name: values[name] for name in node.input if name in values})
 
 
 def _carries_over(node: NodeProto, version: int) -> bool:
     """Whether the node means the same in that opset as in any where it has this form."""
     return node.op_type not in MEANINGS and proto_fits(node, version)
-
-
-def _nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
-    for graph in subgraphs(node):
-        for inner in graph.node:
-            yield inner
-            yield from _nested_nodes(inner)
 
 
 def inline_function(patch: Patch) -> Results | None:
@@ -153,6 +154,8 @@ def _inline_call(patch: Patch, function: FunctionProto, fitted: bool) -> Results
     defaults: dict[str, Any] = {default.name: default for default in function.attribute_proto}
     if patch.schema:
         defaults |= patch.schema.defaults
+    if not defaults.keys().isdisjoint(patch.references):
+        patch.require_own_attributes()  # a caller that leaves one out would not get the default
     body.arguments = defaults | patch.attributes
     return body.inline(patch.inputs)
 
@@ -165,12 +168,11 @@ def has_schema_body(op: str) -> bool:
 
 def inline_schema_body(patch: Patch) -> Results | None:
     """The node as ONNX defines it, if it is defined by a function."""
-    from onnxfix.rewrites.builder import as_proto
-
     schema = patch.schema and patch.schema.onnx
     if schema and schema.has_function:
         serialized = schema.get_function_with_opset_version(min(schema.function_opset_versions))
     elif schema and schema.has_context_dependent_function:
+        patch.require_own_attributes()  # the body is made for their values
         serialized = schema.get_context_dependent_function_with_opset_version(
             min(schema.context_dependent_function_opset_versions),
             as_proto(patch, list(map(bool, patch.outputs))).SerializeToString(),

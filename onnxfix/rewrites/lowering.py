@@ -14,7 +14,7 @@ from typing import Any, TypeVar, get_args
 from onnxfix import limits
 from onnxfix.findings import Grade
 from onnxfix.graph.patch import MisfitError, Patch, Value
-from onnxfix.graph.schemas import NEWEST
+from onnxfix.graph.schemas import NEWEST, is_ignored
 from onnxfix.rewrites.convert import convert
 from onnxfix.rewrites.inline import has_schema_body, inline_function, inline_schema_body
 
@@ -190,7 +190,9 @@ def _call(function: Callable[..., Results], patch: Patch) -> Results:
     inputs = list(patch.inputs)
     while inputs and inputs[-1] is None:
         inputs.pop()
-    attributes = {name: _plain(patch, name) for name in patch.attributes if name[:2] != "__"}
+    patch.require_own_attributes()
+    names = [name for name in patch.attributes if not is_ignored(patch.schema, name)]
+    attributes = {name: _plain(patch, name) for name in names}
     try:
         bound = _signature(function).bind(patch.builder, *inputs, **attributes)
     except TypeError as error:
@@ -209,7 +211,7 @@ def _plain(patch: Patch, name: str) -> Any:
     if value is None and patch.attributes[name].HasField("g"):
         return patch.attributes[name].g
     if value is None:
-        raise MisfitError(f"its {name} is up to the function's caller; add --lower functions")
+        raise MisfitError(f"its {name} is of a kind that no rewrite takes")
     if isinstance(value, list):
         return [_text(item) for item in value]
     return _text(value)

@@ -132,7 +132,6 @@ def _has_short_mask(patch: Patch, up: bool) -> bool:
 def _per_axis_scale(patch: Patch, up: bool) -> None:
     if not up and patch.fact(1).shape not in ((), (1,)):
         raise MisfitError("a scale for each slice needs opset 13")
-    patch.attributes.pop("axis", None)
 
 
 def _blocked(reason: str, when: Callable[[Patch, bool], object]) -> Step:

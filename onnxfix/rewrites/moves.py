@@ -12,7 +12,7 @@ from onnxfix.graph.contrib import ENDED
 from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS, dtype_text
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value
-from onnxfix.graph.schemas import Parameter, Schema, find_schema, history
+from onnxfix.graph.schemas import Parameter, Schema, find_schema, history, is_ignored
 from onnxfix.shapes import UNKNOWN
 
 OLDEST = 11  # that --opset writes
@@ -66,7 +66,7 @@ def _fits(
         return False
     pairs = zip(given, schema.inputs, strict=False)
     return (
-        all(schema.attributes.get(name) == kind or name[:2] == "__" for name, kind in kinds)
+        all(schema.attributes.get(name) == kind or is_ignored(schema, name) for name, kind in kinds)
         and schema.required.issubset(dict(kinds))
         and schema.min_inputs <= len(given) <= schema.max_inputs
         and all(has or not formal.required for has, formal in pairs)
@@ -124,7 +124,7 @@ def fit_schema(patch: Patch, schema: Schema) -> list[str]:
     for name in list(patch.attributes):
         if name in schema.attributes:
             steps += _retype(patch, name, schema.attributes[name])
-        elif not name.startswith("__"):
+        elif not is_ignored(schema, name):
             steps.append(_place_attribute(patch, name, schema))
     while len(patch.inputs) > schema.max_inputs:
         steps.append(_place_last_input(patch, schema))

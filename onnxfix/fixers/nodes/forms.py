@@ -7,7 +7,7 @@ from onnxfix.graph.contrib import DOMAIN, ENDED, contrib_schema, is_onnxruntimes
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import MisfitError
-from onnxfix.graph.schemas import NEWEST, history, is_known_opset
+from onnxfix.graph.schemas import NEWEST, history, is_ignored, is_known_opset
 from onnxfix.options import Options
 from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform
 from onnxfix.rewrites.lowering import can_lower
@@ -75,7 +75,7 @@ def _unknown_attributes(node: Node, options: Options) -> list[str]:
     versions = [schema, *history(node.domain, node.proto.op_type)]
     known = {name for other in versions for name in other.attributes}
     known.update(formal.name for other in versions for formal in other.inputs)
-    return [name for name in node.attributes if name not in known and not name.startswith("__")]
+    return [name for name in node.attributes if name not in known and not is_ignored(schema, name)]
 
 
 @rule("node-form", "error")

@@ -58,7 +58,10 @@ def _as_array(value: Any, kind: Declared) -> Any:
     with np.errstate(all="ignore"):
         array = given.astype(helper.tensor_dtype_to_np_dtype(kind.dtype))
     is_whole = kind.dtype in INTEGERS or kind.dtype == TensorProto.BOOL
-    if is_whole and not np.array_equal(array, given):
+    is_held = (
+        np.array_equal(array, given) if is_whole else np.all(np.isinf(array) == np.isinf(given))
+    )
+    if not is_held:
         raise ValueError(f"{dtype_text(kind.dtype)} does not hold that")
     if not kind.dims:
         return array

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from onnxfix.errors import UsageError
 from onnxfix.findings import count_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.index import Index, Node
+from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST, standard_operators
 from onnxfix.rewrites.lowering import all_rewrites, forms_of
@@ -27,7 +27,7 @@ def lower(context: Context) -> Faults:
     """
     if not context.options.lower:
         return
-    choice = _Choice(context.options.lower, context.index)
+    choice = _Choice(context.options.lower, context.original_ops)
     nodes = filter(choice.may_name, context.index.nodes())
     planned = plan(context.rewriter(choice.objection), nodes)
     for patches in planned.patches.values():
@@ -41,12 +41,12 @@ def lower(context: Context) -> Faults:
 
 
 class _Choice:
-    def __init__(self, names: Sequence[str], index: Index) -> None:
-        self.names, self.index = set(names), index
+    def __init__(self, names: Sequence[str], model_ops: set[str]) -> None:
+        self.names = set(names)
         # The forms of any operator ("*") only answer a target's objection.
         named = (rewrites for op, rewrites in all_rewrites().items() if op != "*")
         self.forms = {rewrite.form for rewrites in named for rewrite in rewrites if rewrite.form}
-        ops = {*all_rewrites(), *index.by_op}
+        ops = {*all_rewrites(), *model_ops}
         known = {*ops, *(op.rpartition(".")[2] for op in ops), *self.forms, *_GROUPS}
         for name in sorted(self.names - known):
             if name not in standard_operators():

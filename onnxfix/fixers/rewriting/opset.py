@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Severity, count_text
+from onnxfix.fixers.rewriting.kernels import kernel_objection
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope
@@ -16,26 +17,29 @@ from onnxfix.rewrites.convert import is_alike
 from onnxfix.rewrites.forms import conform
 from onnxfix.rewrites.moves import OLDEST, is_legal, legal_opset, require_allowed_types
 from onnxfix.rewrites.plan import nodes_text, plan
+from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 _NAMED_BLOCKERS = 8  # operators
+
+
+def _changing(roots: list[Scope], domain: str, version: int) -> list[Node]:
+    """The nodes whose operator is another one in that opset."""
+    nodes = (node for root in roots for scope in root.family() for node in scope.nodes)
+    return [
+        node
+        for node in nodes
+        if node.domain == domain and not node.scope.index.callee(node)
+        if not is_known_opset(domain, node.version)
+        or not is_alike(domain, node.proto.op_type, node.version, version)
+    ]
 
 
 class Conversion:
     """Some roots in another opset of one domain."""
 
-    def __init__(self, builder: Builder, roots: list[Scope]) -> None:
-        self.roots = roots
+    def __init__(self, builder: Builder, roots: list[Scope], nodes: list[Node]) -> None:
+        self.roots, self.plan = roots, plan(builder, nodes)
         ((self.domain, self.version),) = builder.opsets.items()
-        scopes = [scope for root in roots for scope in root.family()]
-        self.nodes = [node for scope in scopes for node in scope.nodes if self._changes(node)]
-        self.plan = plan(builder, self.nodes)
-
-    def _changes(self, node: Node) -> bool:
-        if node.domain != self.domain or node.scope.index.callee(node):
-            return False
-        if not is_known_opset(node.domain, node.version):
-            return True
-        return not is_alike(node.domain, node.proto.op_type, node.version, self.version)
 
     def apply(self, editor: Editor) -> None:
         for patch in self.plan.all_patches:
@@ -59,27 +63,53 @@ class Conversion:
         return f"blocked by {count_text(len(self.blockers), 'node')}: {'; '.join(parts)}"
 
 
-@rule("opset", "error", requested=True)
+@rule("opset", "error", repeats=True, requested=True)
 def opset(context: Context) -> Faults:
     """The model is converted with `--opset`, or to the opset that a `--target` needs.
 
     It is all or nothing, and what blocks it is counted by operator. Operators whose meaning
     changed, such as Softmax at 13, are rewritten to keep their results, and those that the opset
-    lacks are written in others. With a target, a node that is legal only in a newer opset raises
-    the model's.
+    lacks, or that onnxruntime has no kernel for there, are written in others. A function that
+    blocks is inlined. With a target, a node that is legal only in a newer opset raises the model's.
     """
     asked, (lowest, _) = context.options.opset, context.target.opset or (OLDEST, 0)
     if asked is not None and not max(OLDEST, lowest) <= asked <= NEWEST[""]:
         known = f"{max(OLDEST, lowest)} to {NEWEST['']}"
         raise UsageError(f"--opset takes {known} with this onnx and target, not {asked}")
+    if asked and context.model.training_info:
+        raise UsageError("--opset cannot convert the training graphs of this model")
     if not (asked or context.options.target):
         return
     for domain in NEWEST:
         roots = [root for root in context.index.roots if domain in root.opsets]
         version = roots and _wanted(context, domain, max(root.opsets[domain] for root in roots))
-        if version and any(root.opsets[domain] != version for root in roots):
-            builder = context.rewriter(opsets={domain: version})
-            yield from _outcome(context, Conversion(builder, roots))
+        if not version or all(root.opsets[domain] == version for root in roots):
+            continue
+        nodes = _changing(roots, domain, version)
+        objection = kernel_objection(context, nodes, version) if asked and not domain else None
+        conversion = Conversion(context.rewriter(objection, {domain: version}), roots, nodes)
+        if not domain and (fault := _inlining(context, conversion)):
+            yield fault
+            return
+        yield from _outcome(context, conversion)
+
+
+def _inlining(context: Context, conversion: Conversion) -> Fault | None:
+    """Within its caller, a function's attributes, types and ranks are known."""
+    index = context.index
+    blocked = {node.scope.root for nodes in conversion.plan.refusals.values() for node in nodes}
+    if not blocked or index.main in blocked:
+        return None
+    calls = [node for node in index.nodes() if index.callee(node)]
+    while callers := {call.scope.root for call in calls if index.callee(call) in blocked} - blocked:
+        blocked |= callers
+    outermost = [c for c in calls if c.scope.root is index.main and index.callee(c) in blocked]
+    inliner = context.rewriter(lambda patch: "it is to be inlined" if patch.callee else None)
+    patches = plan(inliner, outermost).all_patches
+    if not patches:
+        return None
+    message = f"a function cannot go to opset {conversion.version} by itself; inline it"
+    return Fault(nodes_text(patch.node for patch in patches), message, patches, "note")
 
 
 def _wanted(context: Context, domain: str, old: int) -> int:
@@ -128,6 +158,8 @@ def _outcome(context: Context, conversion: Conversion) -> Faults:
         count = count_text(len(conversion.plan.all_patches), "node")
         message = f"{why}convert to {version}, which rewrites {count}"
         severity: Severity | None = "note" if is_asked else None
+        if is_asked and not context.options.target and version > (newest := NEWEST_ONNXRUNTIME[1]):
+            message, severity = f"{message}; onnxruntime loads opsets up to {newest}", "warning"
         yield Fault(location, message, conversion.apply, severity, grade=conversion.plan.grade)
     elif is_asked:
         raise UsageError(f"--opset {version} is {conversion.blocked}")
@@ -146,9 +178,9 @@ def function_opset(context: Context) -> Faults:
     for root in context.index.functions.values():
         if version is None or root.opsets.get("", version) == version:
             continue
-        conversion = Conversion(Builder(context.index, context.facts, {"": version}), [root])
-        if not conversion.nodes:
+        if not (nodes := _changing([root], "", version)):
             continue
+        conversion = Conversion(Builder(context.index, context.facts, {"": version}), [root], nodes)
         problem = f"it imports opset {root.opsets['']} and the model {version}"
         location = f"function '{root.proto.name}'"
         if conversion.blockers:
