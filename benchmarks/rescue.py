@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import sys
+import textwrap
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,8 @@ from onnxfix.verify.kernels import make_exact
 
 CACHE = ROOT / ".cache" / "rescue"
 REAL = "basic-pitch ppocr-cls silero magika ppocr-det nudenet ddddocr-old ppocr-rec minilm-int8"
+HELD_OUT = "whisper_encoder convnext_b1 mobilenet gpt2 deberta segformer unet spotter"
+SETS = {"development": [*zoo.EXPORTED, *REAL.split()], "held-out": HELD_OUT.split()}
 SWITCHES = ("use_cache_branch", "sr")  # inputs that choose a branch
 PEERS = {
     "onnxsim": "import onnxsim; onnx.save(onnxsim.simplify(onnx.load(source))[0], target)",
@@ -123,32 +126,38 @@ def judge(case, target, tools):
     return words, why
 
 
-def table(totals):
+def table(title, totals):
     columns = ("pairs", "fail", *TOOLS, "broken", "false exit 0", "false error")
-    print(f"\n| Runtime | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+    print(f"\n| {title} | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
     for name, counts in (*totals.items(), ("all", sum(totals.values(), Counter()))):
         print(f"| {name} | {' | '.join(str(counts[column]) for column in columns)} |")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", default=",".join([*zoo.EXPORTED, *REAL.split()]))
-    parser.add_argument("--targets", default=",".join(runtimes.TARGETS))
-    parser.add_argument("--tools", default=",".join(TOOLS))
-    parser.add_argument("--why", action="store_true", help="print each error that remains")
-    arguments = parser.parse_args()
+def measure(names, arguments):
     totals = {target: Counter() for target in arguments.targets.split(",")}
-    for name in arguments.models.split(","):
+    for name in names:
         case = Case(name, zoo.model(name), zoo.feeds(name)[0])
         for target, counts in totals.items():
             words, why = judge(case, target, arguments.tools.split(","))
             counts.update(words)
-            print(
-                f"{name} in {target}: {', '.join(sorted(words - {'pairs'})) or 'runs'}", flush=True
-            )
+            verdict = ", ".join(sorted(words - {"pairs"})) or "runs"
+            print(f"{name} in {target}: {verdict}", flush=True)
             if arguments.why and why.strip():
-                print("    " + why.strip()[:700].replace("\n", "\n    "))
-    table(totals)
+                print(textwrap.indent(why.strip()[:700], "    "))
+    return totals
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", help="in place of both sets")
+    parser.add_argument("--targets", default=",".join(runtimes.TARGETS))
+    parser.add_argument("--tools", default=",".join(TOOLS))
+    parser.add_argument("--why", action="store_true", help="print each error that remains")
+    arguments = parser.parse_args()
+    sets = {"chosen": arguments.models.split(",")} if arguments.models else SETS
+    results = {title: measure(names, arguments) for title, names in sets.items()}
+    for title, totals in results.items():
+        table(title, totals)
 
 
 if __name__ == "__main__":

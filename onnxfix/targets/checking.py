@@ -47,7 +47,7 @@ _SHAPE_WORDS = ("dynamic", "empty", "rank", "varying")
 def nearest(name: str, known: Iterable[str]) -> str:
     by_lower_case = {other.lower(): other for other in known}
     near = get_close_matches(name.lower(), by_lower_case, 1)
-    return "".join(f"did you mean '{by_lower_case[other]}'? " for other in near)
+    return "".join(f"did you mean '{by_lower_case[other]}'?" for other in near)
 
 
 def check_table(table: dict[str, Any], path: Path) -> None:
@@ -76,7 +76,7 @@ def _require_known(names: Iterable[str], known: Collection[str], what: str) -> N
     for name in names:
         if name not in known:
             listed = f"it may be {', '.join(sorted(known))}" if len(known) < 30 else ""
-            hint = (nearest(name, known) or listed).rstrip()
+            hint = nearest(name, known) or listed
             raise UsageError(f"unknown {what} '{name}'; {hint}".removesuffix("; "))
 
 

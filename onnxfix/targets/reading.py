@@ -14,6 +14,7 @@ from onnxfix.targets import TARGETS, Target
 from onnxfix.targets.checking import check_table, nearest
 
 DATA = Path(__file__).with_name("data")
+_SHORT_NAMES = {"ort": "onnxruntime", "ov": "openvino", "trt": "tensorrt", "cv2": "opencv"}
 Table = dict[str, Any]
 
 
@@ -33,16 +34,22 @@ def _locate(name: str) -> Path:
         return DATA / f"{name}.toml"
     match = re.fullmatch(r"onnxruntime(?:==(\d+)\.(\d+)(?:\..*)?)?", name)
     if not match:
-        known = ["onnxruntime", "onnxruntime==X.Y", *TARGETS]
+        known = ", ".join(["onnxruntime", "onnxruntime==X.Y", *TARGETS])
+        hint = _suggestion(name).replace("?", "? The") or "the"
         raise UsageError(
-            f"unknown target '{name}'; {nearest(name, known)}"
-            f"the targets are {', '.join(known)}, or a .toml file of your own"
+            f"unknown target '{name}'; {hint} targets are {known}, or a .toml file of your own"
         )
     files = {_numbers(path.stem): path for path in DATA.glob("onnxruntime/*.toml")}
     wanted = (int(match[1]), int(match[2])) if match[1] else _installed_release() or max(files)
     if wanted < min(files):
         raise UsageError("onnxruntime before 1.0 is not known; describe it in a .toml file")
     return files[max(known for known in files if known <= wanted)]
+
+
+def _suggestion(name: str) -> str:
+    if release := re.match(r"(?:onnxruntime|ort)\W*(\d+\.\d+)", name, re.IGNORECASE):
+        return f"did you mean 'onnxruntime=={release[1]}'?"
+    return nearest(_SHORT_NAMES.get(name.lower(), name), ["onnxruntime", *TARGETS])
 
 
 def _numbers(version: str) -> tuple[int, ...]:

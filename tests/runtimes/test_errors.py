@@ -53,6 +53,7 @@ SCENES = {
     "Type 'tensor(int32)' of input parameter ... is invalid": Scene(CURRENT, "index-type"),
     "Inferred shape and existing shape differ in rank": Scene(CHECKER, "shape-rank"),
     "Expected shape from model of ... does not match actual shape": Scene(CURRENT, node("y = Relu(x)", "N,4", "1,4")),
+    "Negative dimension value": Scene(CHECKER, node("y = Concat<axis=0>(x, x)", "-1,4", "?,4")),
     "Field 'shape' of 'type' is required but missing": Scene(CHECKER, "missing-shape"),
     "Inferred elem type differs from existing elem type": Scene(CHECKER, "stale-type"),
     "Type parameter (T) of Optype ... bound to different types": Scene(CURRENT, "float16-cast", "--unsafe-fixes"),

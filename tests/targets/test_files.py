@@ -77,6 +77,8 @@ def test_refusals_add_to_the_inherited_ones(read):
         ('[forms]\nPad = ["mod=wrap"]', "did you mean 'mode'?"),
         ('workarounds = ["autopad"]', "did you mean 'auto_pad'?"),
         ('inherits = "openvion"', "did you mean 'openvino'?"),
+        ('inherits = "trt"', "did you mean 'tensorrt'? The targets are"),
+        ('inherits = "onnxruntime=1.17"', "did you mean 'onnxruntime==1.17'?"),
         ('inherits = "npu.toml"', "inherits from itself"),
         ('inherits = "missing.toml"', "cannot read the target"),
         ("opset = [", "is not TOML"),
