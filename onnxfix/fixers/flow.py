@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from onnxfix.fixers.context import Context
 from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.index import Place as Place
 
-Place: TypeAlias = tuple[Scope | None, str]  # a value, by the scope that defines it
-Vertex: TypeAlias = Place | Node
+Vertex: TypeAlias = "Place | Node"
 
 
 def place(scope: Scope, name: str) -> Place:

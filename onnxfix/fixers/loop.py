@@ -26,7 +26,8 @@ from onnxfix.verify.feeds import load_sample, mismatches
 
 def find_rule(name: str) -> Rule:
     if name not in RULES:
-        hint = "".join(f"did you mean '{near}'? " for near in get_close_matches(name, RULES, 1))
+        near = get_close_matches(name, RULES, 1)
+        hint = f"did you mean '{near[0]}'? " if near else ""
         raise UsageError(f"unknown rule '{name}'; {hint}--list-rules shows them all")
     return RULES[name]
 

@@ -13,12 +13,22 @@ from onnx import TensorProto, helper
 
 from onnxfix.fixers.context import Context
 from onnxfix.graph.contrib import any_schema
-from onnxfix.graph.dtypes import BITS, BOOL, FLOAT, FLOATS, INT32, INT64, INTEGERS, NAMES, NUMPY
-from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.dtypes import (
+    BITS,
+    BOOL,
+    FLOAT,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    INTEGERS,
+    NAMES,
+    NUMPY,
+)
+from onnxfix.graph.index import Node, Place, Scope
 from onnxfix.graph.schemas import Parameter, Schema
 from onnxfix.graph.types import all_entries, declared
 
-_HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _PREFERRED = (INT64, INT32, FLOAT, TensorProto.DOUBLE)
 
 
@@ -51,7 +61,7 @@ def disputed(context: Context) -> set[str]:
 class _Walk:
     def __init__(self, context: Context) -> None:
         self.context, self.facts = context, context.facts
-        self.settled: dict[tuple[Scope | None, str], int] = {}
+        self.settled: dict[Place, int] = {}
         self.declared = {
             (scope.home(entry.name), entry.name): declared(entry.type).dtype
             for scope, entry in all_entries(context.index)
@@ -97,8 +107,8 @@ class _Walk:
         stated = {self.declared.get((node.scope, name)) for name in results} & kinds
         if len(stated) == 1 and kinds <= FLOATS:
             return min(filter(None, stated))
-        if len(kinds) == 2 and FLOAT in kinds and kinds & _HALVES:
-            return min(kinds & _HALVES)  # a conversion to half precision missed the other
+        if len(kinds) == 2 and FLOAT in kinds and kinds & HALVES:
+            return min(kinds & HALVES)  # a conversion to half precision missed the other
         computed = {t for at, t in dtypes.items() if node.scope.constant(node.inputs[at]) is None}
         return min(computed) if len(computed) == 1 and computed <= FLOATS else _widest(kinds)
 

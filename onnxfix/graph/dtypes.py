@@ -24,7 +24,8 @@ INTEGERS = {
     for number, dtype in NUMPY.items()
     if dtype.kind in "iu"
 }
-FLOATS = {FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
+HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
+FLOATS = {FLOAT, TensorProto.DOUBLE, *HALVES}
 
 # Every other name gives its width: float8e4m3fn, uint4.
 BITS = {number: dtype.itemsize * 8 for number, dtype in NUMPY.items()} | {

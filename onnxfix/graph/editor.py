@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import Any
 
 from google.protobuf.message import Message
-from onnx import ValueInfoProto
+from onnx import ValueInfoProto, helper
 
 from onnxfix.graph.fields import remove
-from onnxfix.graph.index import Index, Node, Scope, plain_domain
+from onnxfix.graph.index import Index, Node, Place, Scope, plain_domain
 from onnxfix.graph.insertion import Insertion
 from onnxfix.graph.names import Names, rename
 from onnxfix.graph.patch import Patch
-from onnxfix.graph.sweep import Place, drop_orphans, sweep
+from onnxfix.graph.sweep import drop_orphans, sweep
 from onnxfix.graph.types import Declared, declare, type_proto
 
 
@@ -87,6 +87,14 @@ class Editor:
         """Remove one item of the scope's "value_info", "input", "initializer" or "node"."""
         self._dropped[scope, field][id(item)] = item
         self._outdate(Outdated.CLAIMS if field == "value_info" else Outdated.INDEX)
+
+    def pass_output(self, scope: Scope, position: int, op: str, **attributes: int) -> None:
+        """Put a node between a graph's value and that output of it."""
+        graph = self.open(scope.graph)
+        output = graph.output[position]
+        result = self.names.fresh(f"{output.name}_{op.lower()}")
+        graph.node.append(helper.make_node(op, [output.name], [result], **attributes))  # type: ignore[arg-type]
+        output.name = result
 
     def set_import(self, root: Scope, domain: str, version: int | None) -> None:
         """Import the domain once, or for None not at all."""

@@ -6,7 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
@@ -17,6 +17,7 @@ from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.weights import Weights
 
 Attributes = dict[str, AttributeProto]
+Place: TypeAlias = "tuple[Scope | None, str]"  # a value, by the scope that defines it
 _NO_ATTRIBUTES: Attributes = {}  # shared, so never changed
 _SCALAR_FIELDS = {
     AttributeProto.INT: "i",
@@ -257,9 +258,9 @@ class Index:
         return self.functions.get((node.proto.domain, node.proto.op_type, node.proto.overload))
 
     @cached_property
-    def uses(self) -> Counter[tuple[Scope | None, str]]:
+    def uses(self) -> Counter[Place]:
         """How often each value is read or returned, by the scope that defines it."""
-        counts: Counter[tuple[Scope | None, str]] = Counter()
+        counts: Counter[Place] = Counter()
         for scope in self.scopes:
             names = [name for node in scope.nodes for name in node.inputs] + scope.outputs
             names += self.named_elsewhere(scope)

@@ -71,9 +71,8 @@ class Value:
         dim = self.shape[axis]
         if isinstance(dim, int):
             return dim
-        raise MisfitError(
-            f"it needs a number for axis {axis} of {self.label}{self.builder.pins(dim)}"
-        )
+        size = f"axis {axis} of {self.label}" if self.name or self.hint else "one of its sizes"
+        raise MisfitError(f"it needs a number for {size}{self.builder.pins(dim)}")
 
     @property
     def numbers(self) -> list[Any] | None:

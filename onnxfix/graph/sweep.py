@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from onnxfix.graph.fields import remove
-from onnxfix.graph.index import Index, Node, Scope, plain_domain
-
-Place = tuple[Scope | None, str]  # a value, by the scope that defines it
+from onnxfix.graph.index import Index, Node, Place, Scope, plain_domain
 
 
 def sweep(index: Index, released: Iterable[Place]) -> bool:

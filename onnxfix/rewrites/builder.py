@@ -22,9 +22,9 @@ from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.graph.patch import as_proto as as_proto
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.convert import convert, is_alike
+from onnxfix.rewrites.legality import require_allowed_types
 from onnxfix.rewrites.lowering import WRITTEN_IN, Attempt, lower
-from onnxfix.rewrites.moves import require_allowed_types
-from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor
+from onnxfix.rewrites.operands import as_attributes, as_inputs, as_tensor, proven_array
 from onnxfix.shapes import UNKNOWN, Fact, Facts
 from onnxfix.shapes.expr import Dim, symbol, symbols
 from onnxfix.shapes.facts import tensor_fact
@@ -104,7 +104,7 @@ class Builder:
         return Value(self, fact, tensor=tensor, hint=hint, is_constant=True)
 
     def const(self, data: Any, dtype: int = 0) -> Value:
-        if not (isinstance(data, int | float) or (type(data) is list and _are_numbers(data))):
+        if not _is_literal(data):
             return self.stored(as_tensor(data, dtype))
         key = self.scope, repr(data), dtype  # by its text, since 0.0 == -0.0 == False
         if key not in self._literals:
@@ -134,7 +134,7 @@ class Builder:
         names = [name_of(symbol(text)) for text in sorted(symbols(dim))]
         if None in names:
             return ", which does not follow from the inputs' sizes"
-        return f"; pin it with {' '.join('--dim ' + shlex.quote(f'{name}=N') for name in names)}"
+        return "; pin it with " + " ".join(f"--dim {shlex.quote(f'{name}=...')}" for name in names)
 
     def vector(self, *parts: Size) -> Value:
         """Numbers and int64 lists, joined."""
@@ -193,8 +193,7 @@ class Builder:
 
     def proven(self, fact: Fact) -> Value:
         """The constant for a fact whose elements are all known."""
-        items = np.array(fact.value, helper.tensor_dtype_to_np_dtype(fact.dtype))
-        return self.const(items.reshape(fact.shape))
+        return self.const(proven_array(fact))
 
     def fit(self, patch: Patch) -> Patch:
         """The node in the opset that is being written, or what replaces it if that cannot be."""
@@ -225,9 +224,8 @@ class Builder:
             value.open_rank = open_rank if value.fact.shape is None else ""
 
     def infer(self, patch: Patch, wanted: Sequence[bool]) -> list[Fact]:
-        if any(
-            getattr(value, "type", 0) == AttributeProto.GRAPH for value in patch.attributes.values()
-        ):
+        protos = (value for value in patch.attributes.values() if isinstance(value, AttributeProto))
+        if any(attribute.type == AttributeProto.GRAPH for attribute in protos):
             return []  # its subgraphs read values that are not in the graph yet
         node = Node(as_proto(patch, wanted), _empty_scope(patch.domain, patch.version))
         return self.walker.outputs_of(node, [patch.fact(at) for at in range(len(patch.inputs))])
@@ -244,7 +242,8 @@ class Builder:
         self.attempts[-1].loosen(grade)
 
 
-def _are_numbers(items: list[Any]) -> bool:
+def _is_literal(data: Any) -> bool:
+    items = data if type(data) is list else [data]
     return all(isinstance(item, int | float) for item in items)
 
 

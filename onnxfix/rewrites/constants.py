@@ -15,14 +15,14 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnxfix import limits
 from onnxfix.errors import ModelError
 from onnxfix.graph.dtypes import BITS
-from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.index import Node, Place, Scope
 from onnxfix.graph.roles import SETTINGS
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.evaluation import Array, can_evaluate, evaluate, is_defined, is_exact
+from onnxfix.rewrites.operands import proven_array
 from onnxfix.shapes import Fact
 from onnxfix.shapes.facts import tensor_fact
 
-Place = tuple[Scope | None, str]  # a value, by the scope that defines it
 _EAGER_BYTES = 1 << 16  # up to here a value is computed at once, since sizes may follow from it
 _DEFERRED_NODES = 48  # behind one value, which all run again for each value that is stored
 
@@ -86,7 +86,7 @@ class Constants:
         if facts and all(map(_is_proven, facts)):
             sources = (self.computed.get((node.scope.home(name), name)) for name in node.inputs)
             exact = all(source.is_exact for source in sources if source)
-            known = [Known(fact, partial(_proven_array, fact), exact) for fact in facts]
+            known = [Known(fact, partial(proven_array, fact), exact) for fact in facts]
         else:
             known = self._evaluated(node, facts)
         for name, value in zip(node.outputs, known or (), strict=False):
@@ -173,11 +173,6 @@ def _bytes(fact: Fact) -> int | None:
 def _is_proven(fact: Fact) -> bool:
     items = fact.value
     return items is not None and all(isinstance(item, int | float) for item in items)
-
-
-def _proven_array(fact: Fact) -> Array:
-    shape: Any = fact.shape
-    return np.array(fact.value, helper.tensor_dtype_to_np_dtype(fact.dtype)).reshape(shape)
 
 
 def _run(node: NodeProto, version: int, inputs: list[Known | None]) -> list[Array]:

@@ -8,9 +8,10 @@ from onnxfix.graph.contrib import ENDED
 from onnxfix.graph.patch import MisfitError, Patch, as_attribute
 from onnxfix.graph.schemas import find_schema, history, is_known_opset
 from onnxfix.graph.types import type_proto
-from onnxfix.rewrites.forms import conform, require_known_values
+from onnxfix.rewrites.forms import conform
+from onnxfix.rewrites.legality import require_allowed_types
 from onnxfix.rewrites.meanings import MEANINGS, NEWEST_COVERED
-from onnxfix.rewrites.moves import require_allowed_types
+from onnxfix.rewrites.spellings import require_known_values
 from onnxfix.shapes.claims import plain_type
 
 
@@ -19,9 +20,9 @@ def is_alike(domain: str, op_type: str, old: int, new: int) -> bool:
     if not domain and op_type in ENDED:
         return (old < 10) == (new < 10)
     schema = find_schema(domain, op_type, old)
-    return schema is find_schema(domain, op_type, new) and bool(
-        schema or not history(domain, op_type)
-    )
+    if schema is None:
+        return not history(domain, op_type)
+    return schema is find_schema(domain, op_type, new)
 
 
 def convert(patch: Patch, version: int) -> Patch:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxfix.graph.dtypes import BITS, FLOAT, FLOATS, INTEGERS, NUMPY
+from onnxfix.graph.dtypes import BITS, FLOAT, FLOATS, HALVES, INTEGERS, NUMPY
 from onnxfix.graph.index import Node
 from onnxfix.graph.roles import REDUCTIONS
 
@@ -44,11 +44,13 @@ _ROUNDING = {
 # From which opset on the reference has the operator's meaning.
 _FIRST_OPSET = dict.fromkeys(_EXACT | _CORRECTLY_ROUNDED | _ROUNDING, 7)
 _FIRST_OPSET |= {"Softmax": 13, "LogSoftmax": 13, "Resize": 11, "OneHot": 11}
-_HALVES = [helper.tensor_dtype_to_np_dtype(t) for t in (TensorProto.FLOAT16, TensorProto.BFLOAT16)]
+_HALVES = [helper.tensor_dtype_to_np_dtype(t) for t in HALVES]
 
 
 def can_evaluate(node: Node, dtypes: set[int]) -> bool:
     """On inputs and outputs of these types. Runtimes round int4 and spell numbers their own way."""
+    if node.op == "Resize" and node.get("mode", b"nearest") == b"nearest":
+        return False  # in another precision, a coordinate may fall on the next element
     known = BITS.keys() if node.op in _MOVING else NUMPY.keys() | FLOATS
     return (
         node.version >= _FIRST_OPSET.get(node.op, node.version + 1)

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from onnxfix import limits
 from onnxfix.findings import Grade
 from onnxfix.graph.dtypes import FLOATS
-from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.index import Node, Place, Scope
 from onnxfix.graph.patch import Patch, Value
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.constants import Constants, Known, Place
+from onnxfix.rewrites.constants import Constants, Known
 from onnxfix.rewrites.lowering import loosest
 
 _WEIGHT_BYTES = 1 << 16

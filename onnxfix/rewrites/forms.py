@@ -2,47 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from copy import copy
 
-from onnx import TensorProto
-
-from onnxfix.graph.dtypes import BOOL, FLOAT, INT64
+from onnxfix.graph.dtypes import BOOL, INT64
 from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.rewrites import legacy
 from onnxfix.rewrites.chunks import split_form
-from onnxfix.rewrites.moves import fit_schema, name_blank_outputs
+from onnxfix.rewrites.moves import fit_schema
+from onnxfix.rewrites.resizing import pad_form, resize_form, upsample_form
+from onnxfix.rewrites.slips import SLIPS
 from onnxfix.rewrites.spellings import respell
 from onnxfix.shapes.algebra import exact_quotient
 from onnxfix.shapes.expr import Dim, lowest
 
 _GRID_MODES = {b"bilinear": b"linear", b"bicubic": b"cubic"}
-# Values of an attribute that came later than the attribute, and the opset that brought each.
-_FIRST_OPSET = {
-    ("Pad", "mode", b"wrap"): 19,
-    ("Resize", "mode", b"cubic"): 11,
-    ("Resize", "coordinate_transformation_mode", b"half_pixel_symmetric"): 19,
-} | {
-    (op, "reduction", value): first
-    for op in ("ScatterND", "ScatterElements")
-    for value, first in ((b"max", 18), (b"min", 18), (b"mean", 29))
-}
-# These can fit their schema and still be in another opset's form.
-FITS_DECEPTIVELY = {
-    "BatchNormalization",
-    "ConstantOfShape",
-    "GridSample",
-    "GRU",
-    "LSTM",
-    "MeanVarianceNormalization",
-    "Resize",
-    "RNN",
-    "TopK",
-}
+# These can fit their schema and still be in a wrong form.
+FITS_DECEPTIVELY = {*SLIPS, "GridSample", "Resize"}
 
 
 def conform(patch: Patch) -> list[str]:
@@ -55,101 +33,10 @@ def conform(patch: Patch) -> list[str]:
     if schema is None or schema.deprecated:
         usable = [s.since for s in history(patch.domain, patch.op_type) if not s.deprecated]
         later = [since for since in usable if since > patch.version]
-        raise MisfitError(
-            f"the operator needs opset {later[0]}" if later else "there is no such operator"
-        )
+        if not later:
+            raise MisfitError("there is no such operator")
+        raise MisfitError(f"the operator needs opset {later[0]}")
     return steps + fit_schema(patch, schema)
-
-
-def require_known_values(patch: Patch, old: int) -> None:
-    """For a node that comes from the opset `old`."""
-    for (op, name, value), first in _FIRST_OPSET.items():
-        if op != patch.op or patch.version >= first:
-            continue
-        if old >= first and name in patch.references:
-            patch.require_own_attributes()
-        if patch.get(name) == value:
-            raise MisfitError(f"{name}={value.decode()} needs opset {first}")
-
-
-def _upsample(patch: Patch) -> list[str]:
-    if patch.version < 10:
-        return []
-    patch.op_type = "Resize"
-    if isinstance(scales := patch.get("scales"), list) and len(patch.inputs) == 1:
-        patch.inputs.append(patch.builder.const(scales, FLOAT))
-        del patch.attributes["scales"]
-    return ["replace Upsample, which is deprecated, by Resize", *_resize(patch, upsamples=True)]
-
-
-def _resize(patch: Patch, upsamples: bool = False) -> list[str]:
-    if patch.version < 11:
-        if not set(patch.attributes) <= {"mode"} or len(patch.inputs) > 2:
-            raise MisfitError("this form needs opset 11")
-        return []
-    steps = []
-    if len(patch.inputs) == 2:
-        _from_resize_10(patch, upsamples)
-        steps.append("pass the scales as the third input")
-    if patch.version < 18 and "axes" in patch.attributes:
-        _resize_all_axes(patch)
-        steps.append("give a scale or size for each axis")
-    for position, name in ((1, "roi"), (2, "scales")):
-        if patch.version < 13 and not patch.input(position) and any(patch.inputs[2:]):
-            patch.set_input(position, patch.builder.const([], FLOAT))
-            steps.append(f"pass an empty tensor for {name}")
-    return steps
-
-
-def _resize_all_axes(patch: Patch) -> None:
-    x, axes = patch.required(), patch.get("axes")
-    del patch.attributes["axes"]
-    if axes == list(range(x.rank)):
-        return
-    if patch.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
-        raise MisfitError("cropping along some axes needs opset 18")
-    if patch.input(3):
-        _spread_over_axes(patch, 3, axes, patch.builder.vector(*patch.builder.sizes(x)))
-    else:
-        _spread_over_axes(patch, 2, axes, patch.builder.const([1.0] * x.rank))
-    patch.inputs[1] = None
-
-
-def _from_resize_10(patch: Patch, upsamples: bool) -> None:
-    """Before opset 11 coordinates were asymmetric, and rounded towards the denser grid."""
-    if not patch.input(1):
-        raise MisfitError("it has neither scales nor sizes")
-    # With an attribute of opset 11 it was written for 11, and only the roi was left out.
-    if set(patch.attributes) <= {"mode"}:
-        patch.require_own_attributes()
-        patch.attributes["coordinate_transformation_mode"] = b"asymmetric"
-        if patch.get("mode", b"nearest") == b"nearest":
-            scales = [1.0] if upsamples else patch.numbers(1)
-            if not scales or min(scales) < 1 < max(scales):
-                raise MisfitError("its rounding depends on scales that are mixed or not constant")
-            patch.attributes["nearest_mode"] = b"floor" if min(scales) >= 1 else b"ceil"
-    patch.inputs.insert(1, None)
-
-
-def _spread_over_axes(patch: Patch, position: int, axes: list[int] | None, fill: Value) -> None:
-    """Make an input that has values for some axes (one or two rounds of them) cover all."""
-    op, rank, count = patch.builder, patch.required().rank, fill.fact.dim(0)
-    if not axes or not rank or not isinstance(count, int):
-        raise MisfitError("its axes need opset 18, unless they are constants")
-    picks = list(range(count))  # into the fill, followed by the given values
-    for turn in range(count // rank):
-        for at, axis in enumerate(axes):
-            picks[turn * rank + axis % rank] = count + turn * len(axes) + at
-    patch.inputs[position] = op.Gather(op.Concat(fill, patch.required(position), axis=0), picks)
-
-
-def _pad(patch: Patch) -> list[str]:
-    if patch.version >= 18 or not patch.input(3):
-        return []
-    zeros = patch.builder.const([0] * 2 * patch.required().rank)
-    _spread_over_axes(patch, 1, patch.numbers(3), zeros)
-    del patch.inputs[3:]
-    return ["give pads for each axis"]
 
 
 def _scatter(patch: Patch) -> list[str]:
@@ -241,43 +128,6 @@ def _dropout(patch: Patch) -> list[str]:
     return []
 
 
-def _constant_of_shape(patch: Patch) -> list[str]:
-    value = patch.get("value")
-    if not isinstance(value, TensorProto) or value.dims[:] == [1] or math.prod(value.dims) != 1:
-        return []
-    patch.attributes["value"] = listed = copy(value)
-    listed.dims[:] = [1]
-    return ["give value the shape [1]"]
-
-
-def _batch_normalization(patch: Patch) -> list[str]:
-    if len(patch.outputs) < 2 or any(patch.outputs[1:]) or patch.get("training_mode"):
-        return []
-    del patch.outputs[1:]
-    return ["drop the blank outputs"]
-
-
-def _mean_variance(patch: Patch) -> list[str]:
-    """onnx's checker trips over the default from opset 13 to 28."""
-    if "axes" in patch.attributes or not 13 <= patch.version <= 28:
-        return []
-    patch.attributes["axes"] = [0, 2, 3]
-    return ["write out the default axes"]
-
-
-def _recurrent(patch: Patch) -> list[str]:
-    sides = 2 if patch.get("direction") == b"bidirectional" else 1
-    needed, given = sides * {"RNN": 1, "GRU": 2, "LSTM": 3}[patch.op], patch.get("activations")
-    # RNN's own default has two, whatever the direction.
-    if given and len(given) != needed and (patch.op, len(given)) != ("RNN", 2):
-        raise MisfitError(f"it needs {needed} activations, and has {len(given)}")
-    return []
-
-
-def _top_k(patch: Patch) -> list[str]:
-    return name_blank_outputs(patch, 2)
-
-
 def _gemm(patch: Patch) -> list[str]:
     if patch.version >= 11 or patch.input(2):
         return []
@@ -285,13 +135,6 @@ def _gemm(patch: Patch) -> list[str]:
     if patch.version < 7:
         patch.attributes["broadcast"] = 1
     return ["write out C as 0"]
-
-
-def _cum_sum(patch: Patch) -> list[str]:
-    if patch.input(1) or "axis" in patch.attributes or len(patch.fact().shape or ()) != 1:
-        return []
-    patch.set_input(1, patch.builder.const(0))
-    return ["write out the only axis"]
 
 
 def _per_tensor(patch: Patch) -> list[str]:
@@ -304,25 +147,19 @@ def _per_tensor(patch: Patch) -> list[str]:
 
 
 _FORMS: dict[str, Callable[[Patch], list[str]]] = {
+    **SLIPS,
+    **dict.fromkeys(legacy.BROADCASTING, legacy.align_broadcast),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _per_tensor),
     "Constant": _constant,
-    "BatchNormalization": _batch_normalization,
-    "ConstantOfShape": _constant_of_shape,
-    "CumSum": _cum_sum,
-    "DequantizeLinear": _per_tensor,
     "Dropout": _dropout,
     "Gemm": _gemm,
-    "QuantizeLinear": _per_tensor,
-    "MeanVarianceNormalization": _mean_variance,
-    "TopK": _top_k,
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
-    **dict.fromkeys(legacy.BROADCASTING, legacy.align_broadcast),
     "GridSample": _grid_sample,
-    "Pad": _pad,
+    "Pad": pad_form,
     "Reshape": _reshape,
-    "Resize": _resize,
+    "Resize": resize_form,
     "Scatter": _scatter,
     "Shape": _shape,
     "Split": split_form,
-    "Upsample": _upsample,
+    "Upsample": upsample_form,
     **dict.fromkeys(REDUCTIONS, _reduce),
 }

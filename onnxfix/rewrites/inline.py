@@ -15,8 +15,8 @@ from onnxfix.graph.schemas import history
 from onnxfix.graph.tensors import constant_tensor
 from onnxfix.graph.types import Declared, type_proto
 from onnxfix.rewrites.convert import is_alike
+from onnxfix.rewrites.legality import proto_fits
 from onnxfix.rewrites.meanings import MEANINGS
-from onnxfix.rewrites.moves import proto_fits
 from onnxfix.shapes.control import taken_branch
 
 if TYPE_CHECKING:

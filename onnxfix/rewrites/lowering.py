@@ -24,6 +24,8 @@ EXACT: Grade = "exact"  # the same bits
 ROUNDING: Grade = "rounding"  # the same mathematics in another order, or one quantized step
 APPROXIMATE: Grade = "approximate"
 
+ASKED = "it is to be rewritten"  # the reason for a rewrite that the user named
+
 Results = Value | Sequence[Value | None] | None  # None if the rewrite is not for this node
 Function = TypeVar("Function", bound=Callable[..., Results])
 
@@ -135,22 +137,30 @@ def lower(patch: Patch, reason: str) -> Patch:
         try:
             replaced = _run(attempt)
         except MisfitError as error:
-            # What our own rewrite lacks says more than what the schema's body does.
-            replaced, refusal = None, refusal if refusal and rewrite in _BODIES else error
+            replaced = None
+            if refusal is None or rewrite not in _BODIES:  # what our own rewrite lacks says more
+                refusal = error
         finally:
             attempts.pop()
         if replaced:
             if attempts:
                 attempts[-1].loosen(replaced.grade)
             return replaced
+    raise _failure(patch, reason, refusal)
+
+
+def _failure(patch: Patch, reason: str, refusal: MisfitError | None) -> MisfitError:
+    attempts = patch.builder.attempts
     if attempts and attempts[-1].patch.op != patch.op:
         if isinstance(refusal, NoRewriteError):
-            raise refusal  # the innermost cause says the most
-        raise NoRewriteError(f"its rewrite needs {patch.op} ({refusal or reason})")
+            return refusal  # the innermost cause says the most
+        return NoRewriteError(f"its rewrite needs {patch.op} ({refusal or reason})")
     if refusal is None and not can_lower(patch.op):
-        raise MisfitError(f"{reason}, and there is no rewrite for it")
+        return MisfitError(f"{reason}, and there is no rewrite for it")
+    if reason == ASKED:
+        return refusal or MisfitError("no rewrite applies to it")
     cause = str(refusal or reason)
-    raise MisfitError(cause if cause.startswith(reason) else f"{reason}, but {cause}")
+    return MisfitError(cause if cause.startswith(reason) else f"{reason}, but {cause}")
 
 
 def _candidates(patch: Patch) -> Iterator[Rewrite]:

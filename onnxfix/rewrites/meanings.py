@@ -5,6 +5,7 @@ The table comes from a comparison of all schemas and their texts up to opset 29.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -129,11 +130,6 @@ def _has_short_mask(patch: Patch, up: bool) -> bool:
     return bool(patch.input(3)) and not is_whole
 
 
-def _per_axis_scale(patch: Patch, up: bool) -> None:
-    if not up and patch.fact(1).shape not in ((), (1,)):
-        raise MisfitError("a scale for each slice needs opset 13")
-
-
 def _blocked(reason: str, when: Callable[[Patch, bool], object]) -> Step:
     def step(patch: Patch, up: bool) -> None:
         if when(patch, up):
@@ -155,17 +151,20 @@ def _window_in_padding(patch: Patch, up: bool) -> bool:
     ones = [1] * len(kernel)
     pads = patch.get("pads") or [0] * 2 * len(kernel)
     settings = patch.get("strides") or ones, patch.get("dilations") or ones, pads, pads[len(ones) :]
-    return any(
-        isinstance(dim, int)
-        and stride > 0
-        and -((dim + begin + end - (size - 1) * dilation - 1) // -stride) * stride >= dim + begin
-        for dim, size, stride, dilation, begin, end in zip(
-            shape[2:], kernel, *settings, strict=False
-        )
-    )
+    for dim, size, stride, dilation, begin, end in zip(shape[2:], kernel, *settings, strict=False):
+        if isinstance(dim, int) and stride > 0:
+            room = dim + begin + end - (size - 1) * dilation - 1
+            last_start = math.ceil(room / stride) * stride
+            if last_start >= dim + begin:
+                return True
+    return False
 
 
 _pool = _blocked("opset 22 drops its last window, which starts in the padding", _window_in_padding)
+_per_axis_scale = _blocked(
+    "a scale for each slice needs opset 13",
+    lambda patch, up: not up and patch.fact(1).shape not in ((), (1,)),
+)
 _overhang = _blocked(
     "onnxruntime up to 1.28 counts an overhanging window differently before opset 19",
     lambda patch, up: patch.get("ceil_mode") and patch.get("count_include_pad"),

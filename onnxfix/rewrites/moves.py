@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, helper
 
-from onnxfix.graph.contrib import ENDED
-from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS, dtype_text
-from onnxfix.graph.index import Node, Scope
+from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS
+from onnxfix.graph.index import Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value
-from onnxfix.graph.schemas import Parameter, Schema, find_schema, history, is_ignored
+from onnxfix.graph.schemas import Parameter, Schema, history, is_ignored
+from onnxfix.rewrites.legality import fits as fits
 from onnxfix.shapes import UNKNOWN
-
-OLDEST = 11  # that --opset writes
 
 # An attribute becomes the input of the same name, except for these.
 _INPUT_NAMES = {"value": "constant_value", "k": "K", "paddings": "pads"}
@@ -37,85 +34,6 @@ _CONSTANT_ATTRIBUTE = {
     AttributeProto.FLOAT: "value_float",
     AttributeProto.FLOATS: "value_floats",
 }
-
-
-def fits(node: Node, version: int) -> bool:
-    """Whether the node has the attributes and inputs that the opset wants."""
-    if version == node.version:
-        return fits_schema(node, node.schema)
-    return fits_schema(node, find_schema(node.domain, node.proto.op_type, version))
-
-
-def fits_schema(node: Node, schema: Schema | None) -> bool:
-    attributes = node.attributes
-    kinds = tuple([(name, a.type) for name, a in attributes.items()]) if attributes else ()
-    return _fits(schema, kinds, tuple(map(bool, node.inputs)), len(node.outputs))
-
-
-def proto_fits(node: NodeProto, version: int) -> bool:
-    kinds = tuple((attribute.name, attribute.type) for attribute in node.attribute)
-    schema = find_schema(node.domain, node.op_type, version)
-    return _fits(schema, kinds, tuple(map(bool, node.input)), len(node.output))
-
-
-@lru_cache(maxsize=4096)
-def _fits(
-    schema: Schema | None, kinds: tuple[tuple[str, int], ...], given: tuple[bool, ...], outputs: int
-) -> bool:
-    if schema is None or schema.deprecated:
-        return False
-    pairs = zip(given, schema.inputs, strict=False)
-    return (
-        all(schema.attributes.get(name) == kind or is_ignored(schema, name) for name, kind in kinds)
-        and schema.required.issubset(dict(kinds))
-        and schema.min_inputs <= len(given) <= schema.max_inputs
-        and all(has or not formal.required for has, formal in pairs)
-        and outputs <= schema.max_outputs
-    )
-
-
-def is_legal(patch: Patch, version: int) -> bool:
-    """Whether that opset takes the node of the graph as it stands, with its types."""
-    if patch.node is None or not fits(patch.node, version):
-        return False
-    try:
-        require_allowed_types(replace(patch, version=version))
-    except MisfitError:
-        return False
-    return True
-
-
-def legal_opset(patch: Patch) -> int | None:
-    """The first later opset that takes the node as it stands."""
-    later = [s.since for s in history(patch.domain, patch.op_type) if s.since > patch.version]
-    return next(
-        (version for version in later if not patch.domain and is_legal(patch, version)), None
-    )
-
-
-def way_out(patch: Patch) -> str:
-    """The end of a message: the option that makes a node legal, if there is one."""
-    version = legal_opset(patch)
-    if version is None and patch.op in ENDED:
-        return f"; write it in other operators with --lower {patch.op}"
-    return f"; convert the model with --opset {max(version, OLDEST)}" if version else ""
-
-
-def require_allowed_types(patch: Patch) -> None:
-    """Raises for a proven type that the patch's opset does not allow."""
-    schema = patch.schema
-    assert schema is not None
-    bound: dict[str | None, int] = {}
-    for values, formal_at in ((patch.inputs, schema.input), (patch.outputs, schema.output)):
-        for position, value in enumerate(values):
-            formal = formal_at(position)
-            if not (formal and value and (dtype := value.fact.dtype)):
-                continue
-            if not formal.takes(value.fact.wrap, dtype):
-                kind = " of ".join((*value.fact.wrap, dtype_text(dtype)))
-                raise MisfitError(f"{formal.name} cannot be {kind} in opset {patch.version}")
-            if formal.variable and bound.setdefault(formal.variable, dtype) != dtype:
-                raise MisfitError(f"its types must agree in opset {patch.version}")
 
 
 def fit_schema(patch: Patch, schema: Schema) -> list[str]:
@@ -182,31 +100,35 @@ def _as_attribute(name: str, values: list[Any], kind: int) -> AttributeProto:
     if not all(-(2**63) <= item < 2**63 for item in values if whole):
         raise MisfitError(f"{name} is out of range")
     items = list(map(int if whole else float, values))
-    field = {(True, True): "ints", (True, False): "floats", (False, True): "i"}.get(
-        (many, whole), "f"
-    )
-    return AttributeProto(name=name, type=kind, **{field: items if many else items[0]})  # type: ignore[arg-type]
+    return helper.make_attribute(name, items if many else items[0], attr_type=kind)
 
 
 def _place_attribute(patch: Patch, name: str, schema: Schema) -> str:
-    value, versions = patch.get(name), history(patch.domain, patch.op_type)
     names = [formal.name for formal in schema.inputs]
     wanted = _INPUT_NAMES.get(name, name)
     if wanted in names[1:]:
         position = names.index(wanted)
         if not patch.input(position):
             patch.set_input(position, _as_input(patch, name, schema.inputs[position], schema))
-        elif patch.numbers(position) != _listed(value):
+        elif patch.numbers(position) != _listed(patch.get(name)):
             raise MisfitError(f"{name} is both an attribute and an input, and they may disagree")
         del patch.attributes[name]
         return f"move {name} from attribute to input"
-    defaults = [other.defaults.get(name) for other in versions if name in other.attributes]
-    neutral = _NEUTRAL.get((patch.op, name))
-    is_neutral = value is not None and bool(defaults) and value == (neutral or defaults[-1])
-    if not (is_neutral or name in _NO_EFFECT or (name == "dilations" and set(value or ()) == {1})):
+    if not _is_neutral(patch, name):
         raise MisfitError(f"it takes no attribute {name}")
     del patch.attributes[name]
     return f"drop {name}, which changes nothing here"
+
+
+def _is_neutral(patch: Patch, name: str) -> bool:
+    """Whether the node computes the same without that attribute."""
+    value = patch.get(name)
+    if name in _NO_EFFECT or (name == "dilations" and set(value or ()) == {1}):
+        return True
+    versions = [s for s in history(patch.domain, patch.op_type) if name in s.attributes]
+    if value is None or not versions:
+        return False
+    return bool(value == _NEUTRAL.get((patch.op, name), versions[-1].defaults.get(name)))
 
 
 def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema) -> Value:
@@ -220,7 +142,8 @@ def _as_input(patch: Patch, name: str, formal: Parameter, schema: Schema) -> Val
         if not all(isinstance(item, int | float) for item in values):
             raise MisfitError(f"{name} is not a number")
         data = values if formal.name in _ONE_AS_VECTOR else value
-        dtype = peer.fact.dtype if peer else INT64 if INT64 in formal.dtypes else FLOAT
+        natural = INT64 if INT64 in formal.dtypes else FLOAT
+        dtype = peer.fact.dtype if peer else natural
         if dtype and not _are_held(values, dtype):
             raise MisfitError(f"the input's type cannot hold {name} = {value}")
         constant = op.const(data, dtype)

@@ -12,7 +12,10 @@ from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.graph.schemas import Schema
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from onnxfix.rewrites.builder import Builder, Operand
+    from onnxfix.shapes import Fact
 
 
 def as_tensor(data: Any, dtype: int = 0) -> TensorProto:
@@ -25,6 +28,12 @@ def as_tensor(data: Any, dtype: int = 0) -> TensorProto:
     except OverflowError as error:
         raise MisfitError(f"it needs {data}, which {dtype_text(dtype)} does not hold") from error
     return numpy_helper.from_array(array)
+
+
+def proven_array(fact: Fact) -> NDArray[Any]:
+    """For a fact whose elements are all known."""
+    shape: Any = fact.shape
+    return np.array(fact.value, helper.tensor_dtype_to_np_dtype(fact.dtype)).reshape(shape)
 
 
 def _natural_dtype(literal: Any) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from onnxfix.findings import Grade
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch
+from onnxfix.graph.sources import branch_advice
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.inline import Body
 from onnxfix.rewrites.lowering import loosest
@@ -65,6 +66,11 @@ def decided_ifs(builder: Builder, among: Callable[[Node], object] = bool) -> lis
                 patches.append(patch.replace(*Body(patch.builder, branch.proto).inline()))
                 covered.update(scope for body in node.bodies for scope in body.family())
     return patches
+
+
+def first_reason(refusals: dict[Node, str]) -> str:
+    node, reason = next(iter(refusals.items()))
+    return reason if "--input-value" in reason else reason + branch_advice(node)
 
 
 def nodes_text(nodes: Iterable[Node | None]) -> str:

@@ -35,12 +35,22 @@ CHOICES: dict[str, dict[str, list[Any]]] = {
     "Resize": _INTERPOLATION
     | {
         "coordinate_transformation_mode": _COORDINATES,
-        "nearest_mode": ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
+        "nearest_mode": ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", ""],
         "keep_aspect_ratio_policy": ["stretch", "not_larger", "not_smaller"],
     },
     "ReverseSequence": {"batch_axis": [0, 1], "time_axis": [0, 1]},
     "Scan": {"scan_input_directions": [0, 1], "scan_output_directions": [0, 1]},
     "Upsample": _INTERPOLATION,
+}
+# Values of an attribute that came later than the attribute, and the opset that brought each.
+_FIRST_OPSET = {
+    ("Pad", "mode", b"wrap"): 19,
+    ("Resize", "mode", b"cubic"): 11,
+    ("Resize", "coordinate_transformation_mode", b"half_pixel_symmetric"): 19,
+} | {
+    (op, "reduction", value): first
+    for op in ("ScatterND", "ScatterElements")
+    for value, first in ((b"max", 18), (b"min", 18), (b"mean", 29))
 }
 # As earlier opsets and the frameworks say it.
 _OTHER_WORDS = {
@@ -72,6 +82,17 @@ def respell(patch: Patch) -> list[str]:
         patch.attributes[name] = encoded if isinstance(old, list) else encoded[0]
         steps.append(f"spell {name} as {', '.join(map(str, new))}")
     return steps
+
+
+def require_known_values(patch: Patch, old: int) -> None:
+    """For a node that comes from the opset `old`."""
+    for (op, name, value), first in _FIRST_OPSET.items():
+        if op != patch.op or patch.version >= first:
+            continue
+        if old >= first and name in patch.references:
+            patch.require_own_attributes()
+        if patch.get(name) == value:
+            raise MisfitError(f"{name}={value.decode()} needs opset {first}")
 
 
 def _items(value: Any) -> list[Any]:

@@ -34,11 +34,11 @@ def test_pinning_reaches_everything(place, options):
         assert_same(run(pinned, {"x": data(2, 7)}), run(model, {"x": data(2, 7)}))
 
 
-def test_renaming_drops_formulas_over_the_old_name():
+def test_renaming_reaches_formulas_over_the_old_name():
     model = build('g (float[N,L] x) => (float[N,"2*L"] y) { y = Concat<axis=1>(x, x) }')
     assert declared_dims(onnxfix.fix(model, dims={"N": "batch", "L": "T"}).model) == {
         "x": ["batch", "T"],
-        "y": ["batch", None],
+        "y": ["batch", "2*T"],
     }
 
 
@@ -83,11 +83,11 @@ def test_no_shape_node_is_put_below_an_input_of_any_rank():
     assert onnxfix.fix(model, split="sizes").model == model
 
 
-def test_an_attribute_that_a_caller_leaves_out_blocks():
+def test_an_attribute_that_a_caller_leaves_out_is_settled_by_inlining():
     text = """g (float[2,3] x) => (float[1,1] y) { y = local.f(x) }
         <domain: "local", opset_import: ["": 17]> f <k> (a) => (b) { b = ReduceMean<axes: ints = @k>(a) }"""
-    with pytest.raises(onnxfix.UsageError, match="may leave out"):
-        onnxfix.fix(build(text, domains={"local": 1}), opset=18)
+    model, feeds = build(text, domains={"local": 1}), {"x": data(2, 3)}
+    assert_same(run(onnxfix.fix(model, opset=18).model, feeds), run(model, feeds))
 
 
 def test_input_names_may_hold_anything(onnxfix_command, tmp_path):

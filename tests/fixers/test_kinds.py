@@ -159,6 +159,8 @@ CONVERSIONS = {
     "no bound on halves": (10, 11, "(float16[4] x) => (float16[4] y)", "z = Sub(x, x)  r = Div(x, z)  y = Clip<min=0.0>(r)"),
     "an overhanging window": (19, 17, "(float[1,1,4] x) => (float[1,1,?] y)",
         "y = AveragePool<kernel_shape=[3], strides=[2], pads=[1,1], ceil_mode=1, count_include_pad=1>(x)"),
+    "no kernel for the operator": (17, 22, "(float[1,1,4,4] x) => (float[1,1,1,1] y)", "y = GlobalLpPool(x)"),
+    "no kernel for the type": (13, 11, "(double[4] x) => (double[4] y) <double low = {0}>", "y = Clip(x, low)"),
     "a scale for each channel": (18, 21, "(float[1,4,2] x, float[4] s) => (float[1,4,2] y)", "y = GroupNormalization<num_groups=2>(x, s, s)"),
 }  # fmt: skip
 
@@ -178,6 +180,45 @@ def test_a_conversion_keeps_the_results(name, size):
     if name == "a scale for each channel":  # as its exporter meant it
         model.opset_import[0].version = new
     assert_same(run(converted, feeds), run(model, feeds), 1e-5)
+
+
+def test_an_opset_without_a_kernel_or_a_rewrite_blocks():
+    model = build("g (float[3] x) => (float[3] y) { y = RandomUniformLike(x) }")
+    with pytest.raises(onnxfix.UsageError, match="only in opsets 1 to 21"):
+        onnxfix.fix(model, opset=22)
+
+
+@pytest.mark.parametrize("options", [{"opset": 13}, {"target": "onnxruntime"}])
+def test_scales_for_each_row_keep_their_axis_in_the_opset_that_has_one(options):
+    text = """g () => (float[2,2] y) <int8[2,2] w = {1,2,3,4}, float[2] s = {1,10}> {
+        y = DequantizeLinear<axis=0>(w, s) }"""
+    assert_same(run(onnxfix.fix(build(text, 11), **options).model, {}), run(build(text, 13), {}))
+
+
+def test_an_integer_constant_is_stored_before_opset_9():
+    model = build("g (float[2,4] x) => (float[8] y) { y = Reshape<shape=[8]>(x) }", 8, ir=3)
+    repaired = onnxfix.fix(model).model
+    assert_valid(repaired)
+    assert_same(run(repaired, {"x": data(2, 4)}), [data(2, 4).ravel()])
+
+
+@pytest.mark.parametrize(
+    "node", ["LayerNormalization<note=1>(x, s)", 'Resize<nearest_mode="">(x, , s)']
+)
+def test_attributes_that_the_checker_and_onnxruntime_take_are_no_fault(node):
+    model = build(f"g (float[2,2] x) => (float[2,2] y) <float[2] s = {{1,1}}> {{ y = {node} }}")
+    assert_valid(model)
+    assert run(model, {"x": data(2, 2)})
+    assert onnxfix.fix(model).status == "clean"
+
+
+def test_a_cast_that_was_missed_at_the_end_of_a_branch():
+    text = """g (float16[4] x, bool c) => (float16[4] y) {
+        y = If(c) <then_branch = t () => (float16[4] a) { a = Cast<to=1>(x) },
+                   else_branch = e () => (float16[4] b) { b = Neg(x) }> }"""
+    repaired, x = onnxfix.fix(build(text), unsafe_fixes=True).model, data(4).astype(np.float16)
+    assert_valid(repaired)
+    assert_same(run(repaired, {"x": x, "c": np.array(True)}), [x])
 
 
 def test_a_mask_of_dropout_that_is_in_use_blocks():

@@ -60,7 +60,7 @@ def test_an_endless_loop_is_refused(monkeypatch):
 
 
 def test_a_scan_needs_its_length_and_no_other_size():
-    assert "--dim T=N" in onnxfix.fix(build(SCAN), lower=["Scan"]).findings[0].message
+    assert "--dim T=..." in onnxfix.fix(build(SCAN), lower=["Scan"]).findings[0].message
     unrolled = lowered(build(SCAN), "Scan", dims={"T": 3})
     for rows in (1, 4):
         feeds = {"x": data(rows, 3, 2), "start": data(rows, 2)}

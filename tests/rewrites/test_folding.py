@@ -108,8 +108,34 @@ def test_growth_stays_within_the_limit(tmp_path, monkeypatch):
     fills = " ".join(f"f{i} = ConstantOfShape<value=float[1] {{{i}}}>(size)" for i in range(5))
     text = f"g (float[1] x) => (float[10000] y) <int64[1] size = {{10000}}> {{ {fills}  y = Sum(x, f0, f1, f2, f3, f4) }}"
     folded = folded_file(build(text), tmp_path)
-    assert ops(folded).count("ConstantOfShape") == 3
+    assert ops(folded).count("ConstantOfShape") == 5
+    assert onnxfix.fix(folded, fold=True).status == "clean"
     assert_same(run(folded, {"x": data(1)}), run(build(text), {"x": data(1)}))
+
+
+ONES = ",1" * 18  # more floats than the shape engine follows
+FILLED = "a = ConstantOfShape<value=float16[1] {15360}>(size)"
+# By name: the opset, the output, the constants, the nodes, and whether they all fold.
+CONSTANT_GRAPHS = {
+    "bounds as attributes": (9, "float[20]", f"float[20] a = {{9,0{ONES}}}", "y = Clip<max=5.0>(a)", True),
+    "axes as an attribute": (11, "float[1,20]", f"float[20] a = {{9,0{ONES}}}", "y = Unsqueeze<axes=[0]>(a)", True),
+    "a long sum of halves": (17, "float16[1,2]", "int64[2] size = {5000,2}, int64[1] z = {0}", f"{FILLED} y = ReduceSum(a, z)", True),
+    "numbers as text": (17, "string[2]", "float[2] a = {1,0.1}", "y = Cast<to=8>(a)", False),
+    "rounding to int4": (21, "float[20]", f"float[20] a = {{-1.5,2.5{ONES}}}", "i = Cast<to=22>(a)  y = Cast<to=1>(i)", False),
+    "a sum that overflows": (17, "int32[1]", "int32[2] a = {2147483647,5}", "y = ReduceSum(a)", False),
+    "NaN among the largest": (17, "int64[1]", f"float[20] a = {{1,0{ONES}}}", "n = Div(a, a)  y = ArgMax(n)", False),
+    "the nearest element": (17, "float[64]", "float z = {0}, float n = {26}, float one = {1}, int64[1] size = {64}",
+        'a = Range(z, n, one)  y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(a, , , size)', False),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CONSTANT_GRAPHS)
+def test_only_what_the_runtime_would_compute_is_stored(name):
+    opset, output, constants, nodes, folds = CONSTANT_GRAPHS[name]
+    model = build(f"g () => ({output} y) <{constants}> {{ {nodes} }}", opset, ir=10)
+    folded = onnxfix.fix(model, fold=True).model
+    assert (ops(folded) == ["Constant"]) == folds
+    assert_same(run(folded, {}), run(model, {}))
 
 
 def test_an_input_that_may_be_overridden_is_no_constant():
@@ -136,6 +162,7 @@ def test_input_values_leave_a_plain_graph(cached):
         ({"cached": 2}, "bool does not hold"),
         ({"rate": 0.5}, "int64 does not hold"),
         ({"cached": [True, False]}, r"its shape is \[1\]"),
+        ({"x": 1e50}, "float does not hold"),
         ({"x": 1}, r"its shape is \[N, 4\]"),
     ],
 )

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.fixers.ties import Retyping, retypings
 from onnxfix.graph.contrib import any_schema
-from onnxfix.graph.dtypes import FLOATS, INT32, INT64, NUMPY, dtype_text
+from onnxfix.graph.dtypes import FLOAT, FLOATS, HALVES, INT32, INT64, NUMPY, dtype_text
+from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Value
 from onnxfix.graph.tensors import is_large
-from onnxfix.rewrites.moves import way_out
+from onnxfix.rewrites.legality import way_out
 
 
 @rule("float16-cast", "error", repeats=True)
@@ -27,6 +29,24 @@ def float16_cast(context: Context) -> Faults:
     of the model's inputs and outputs stay.
     """
     yield from _faults(context, (r for r in context.derived(retypings) if r.is_among_floats))
+    for node in context.index.nodes("If"):
+        yield from _branch_faults(context, node)
+
+
+def _branch_faults(context: Context, node: Node) -> Faults:
+    """A result that one branch gives in half precision, and the other in float."""
+    for at in range(min((len(body.outputs) for body in node.bodies), default=0)):
+        facts = {body: context.facts.get(body, body.outputs[at]) for body in node.bodies}
+        halves = [fact.dtype for fact in facts.values() if fact.dtype in HALVES and not fact.wrap]
+        for body, fact in facts.items():
+            if halves and fact.dtype == FLOAT and not fact.wrap:
+                wanted = dtype_text(halves[0])
+                yield Fault(
+                    f"output '{body.outputs[at]}'{body.where}",
+                    f"it is float, but the other branch gives {wanted}; cast to {wanted}",
+                    partial(Editor.pass_output, scope=body, position=at, op="Cast", to=halves[0]),
+                    unsafe=True,
+                )
 
 
 @rule("element-type", "error", repeats=True)
@@ -40,14 +60,11 @@ def element_type(context: Context) -> Faults:
 
 def _faults(context: Context, found: Iterable[Retyping]) -> Faults:
     casts: dict[tuple[Scope, str, int], Value] = {}
+    options = context.options
     for retyping in found:
         node, patch = retyping.node, context.builder.patch(retyping.node)
-        advice = way_out(patch).replace(";", ", or", 1)
-        if (
-            advice
-            and (context.options.target or context.options.opset)
-            and not context.options.unsafe_fixes
-        ):
+        other_way = "" if options.unsafe_fixes else way_out(patch)
+        if other_way and (options.target or options.opset):
             continue  # a newer opset takes it
         with suppress(MisfitError):
             for position, (old, new) in retyping.changes.items():
@@ -56,8 +73,7 @@ def _faults(context: Context, found: Iterable[Retyping]) -> Faults:
                     casts[key] = _converted(patch.required(position), old, new)
                 patch.set_input(position, casts[key])
             is_safe = all(_is_index(node, at, old) for at, (old, _) in retyping.changes.items())
-            message = _describe(retyping) + ("" if context.options.unsafe_fixes else advice)
-            yield Fault(node, message, patch, unsafe=not is_safe)
+            yield Fault(node, _describe(retyping, other_way), patch, unsafe=not is_safe)
 
 
 def _is_index(node: Node, position: int, old: int) -> bool:
@@ -67,15 +83,16 @@ def _is_index(node: Node, position: int, old: int) -> bool:
     return old == INT32 and formal is not None and formal.dtypes == {INT64}
 
 
-def _describe(retyping: Retyping) -> str:
+def _describe(retyping: Retyping, other_way: str) -> str:
     node, changes = retyping.node, retyping.changes
     wrong = " and ".join(
         f"'{node.inputs[at]}' is {dtype_text(old)}" for at, (old, _) in list(changes.items())[:4]
     )
     wanted = " and ".join(dict.fromkeys(dtype_text(new) for _, new in changes.values()))
     peers = [f"'{node.inputs[at]}'" for at in retyping.clashing if at not in changes]
-    problem = f"must agree in type with {peers[0]}" if peers else "it takes no such type"
-    return f"{wrong}, but {problem}; cast to {wanted}"
+    problem = f"must agree in type with {peers[0]}" if peers else "the operator forbids that"
+    cure = f"{other_way}, or cast" if other_way else "cast"
+    return f"{wrong}, but {problem}; {cure} to {wanted}"
 
 
 def _converted(value: Value, old: int, new: int) -> Value:

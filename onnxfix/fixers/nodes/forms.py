@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from onnxfix.findings import names_text
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.contrib import DOMAIN, ENDED, contrib_schema, is_onnxruntimes
 from onnxfix.graph.editor import Editor
@@ -10,8 +11,8 @@ from onnxfix.graph.patch import MisfitError
 from onnxfix.graph.schemas import NEWEST, history, is_ignored, is_known_opset
 from onnxfix.options import Options
 from onnxfix.rewrites.forms import FITS_DECEPTIVELY, conform
+from onnxfix.rewrites.legality import fits, fits_schema, legal_opset, with_way_out
 from onnxfix.rewrites.lowering import can_lower
-from onnxfix.rewrites.moves import fits, fits_schema, legal_opset, way_out
 from onnxfix.rewrites.spellings import CHOICES, misspelled
 
 _CUSTOM_DOMAIN = "custom"
@@ -26,8 +27,8 @@ def operator_domain(context: Context) -> Faults:
     """
     for node in context.index.without_schema:
         if not node.domain and (domain := _true_domain(context, node)):
-            owner = "onnxruntime's" if domain == DOMAIN else "no known"
-            message = f"it is {owner} operator; move it to the domain '{domain}'"
+            problem = "it is onnxruntime's own" if domain == DOMAIN else "ONNX has no such operator"
+            message = f"{problem}; move it to the domain '{domain}'"
             yield Fault(node, message, partial(_move, node, domain), unsafe=True)
 
 
@@ -60,8 +61,10 @@ def unknown_attribute(context: Context) -> Faults:
             patch = context.builder.patch(node)
             for name in names:
                 del patch.attributes[name]
-            problem = "its clip is 0" if names == ["clip"] else f"it takes no {' or '.join(names)}"
-            yield Fault(node, f"{problem}; drop that attribute", patch, unsafe=True)
+            problem = f"its operator has no attribute {names_text(names)}"
+            if names == ["clip"] and node.op in ("LSTM", "GRU"):
+                problem = "onnxruntime refuses a clip of 0"
+            yield Fault(node, f"{problem}; drop it", patch, unsafe=True)
 
 
 def _unknown_attributes(node: Node, options: Options) -> list[str]:
@@ -98,8 +101,8 @@ def node_form(context: Context) -> Faults:
         try:
             steps = conform(patch) + _repeats(node)
         except MisfitError as error:
-            advice = way_out(context.builder.patch(node))
-            yield Fault(node, f"in opset {node.version}, {error}{advice}")
+            problem = f"in opset {node.version}, {error}"
+            yield Fault(node, with_way_out(problem, context.builder.patch(node)))
             continue
         if steps:
             yield Fault(node, f"for opset {node.version}, {', '.join(steps)}", patch)

@@ -7,7 +7,8 @@ from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.patch import MisfitError
 from onnxfix.rewrites.chunks import Split
 from onnxfix.rewrites.forms import conform
-from onnxfix.rewrites.moves import fits, name_blank_outputs, way_out
+from onnxfix.rewrites.legality import fits, with_way_out
+from onnxfix.rewrites.moves import name_blank_outputs
 
 
 def _legal_splits(context: Context) -> list[Split]:
@@ -37,10 +38,8 @@ def split_form(context: Context) -> Faults:
         except MisfitError as error:
             if any(c.node is node and not c.reachable for c in context.facts.conflicts):
                 continue  # in a branch that is never taken, lengths mean nothing
-            advice = "" if fits(node, node.version) else way_out(context.builder.patch(node))
-            yield Fault(
-                node, f"{error}{advice}", details=Split.of(context.builder.patch(node)).details()
-            )
+            unchanged = context.builder.patch(node)
+            yield Fault(node, with_way_out(error, unchanged), details=Split.of(unchanged).details())
             continue
         steps += name_blank_outputs(patch, len(patch.outputs))
         if steps:

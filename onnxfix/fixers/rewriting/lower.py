@@ -11,8 +11,8 @@ from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import NEWEST, standard_operators
-from onnxfix.rewrites.lowering import all_rewrites, forms_of
-from onnxfix.rewrites.plan import nodes_text, plan
+from onnxfix.rewrites.lowering import ASKED, all_rewrites, forms_of
+from onnxfix.rewrites.plan import first_reason, nodes_text, plan
 
 _GROUPS = {"contrib", "functions"}
 
@@ -34,10 +34,8 @@ def lower(context: Context) -> Faults:
         where = nodes_text(patch.node for patch in patches)
         yield Fault(where, f"rewrite {count_text(len(patches), 'node')}", patches)
     for refusals in planned.refusals.values():
-        reason = next(iter(refusals.values()))
-        yield Fault(
-            nodes_text(refusals), reason, severity="error", details={"count": len(refusals)}
-        )
+        details = {"count": len(refusals)}
+        yield Fault(nodes_text(refusals), first_reason(refusals), None, "error", details=details)
 
 
 class _Choice:
@@ -45,30 +43,37 @@ class _Choice:
         self.names = set(names)
         # The forms of any operator ("*") only answer a target's objection.
         named = (rewrites for op, rewrites in all_rewrites().items() if op != "*")
-        self.forms = {rewrite.form for rewrites in named for rewrite in rewrites if rewrite.form}
+        forms = {rewrite.form for rewrites in named for rewrite in rewrites if rewrite.form}
+        self.forms = forms & self.names
         ops = {*all_rewrites(), *model_ops}
-        known = {*ops, *(op.rpartition(".")[2] for op in ops), *self.forms, *_GROUPS}
-        for name in sorted(self.names - known):
-            if name not in standard_operators():
-                near = get_close_matches(name, known | standard_operators(), 1)
-                hint = "".join(f"; did you mean '{other}'?" for other in near)
-                raise UsageError(f"--lower: there is no operator or form '{name}'{hint}")
+        known = {*ops, *(op.rpartition(".")[2] for op in ops), *forms, *_GROUPS}
+        if unknown := self.names - known:
+            _require_standard(unknown, known)
 
     def may_name(self, node: Node) -> bool:
         is_named = node.op in self.names or node.proto.op_type in self.names
-        return is_named or not node.schema or not self.names.isdisjoint(self.forms)
+        return is_named or not node.schema or bool(self.forms)
 
     def objection(self, patch: Patch) -> str | None:
+        return ASKED if self._names(patch) else None
+
+    def _names(self, patch: Patch) -> bool:
         if patch.op in self.names or patch.op_type in self.names:
-            return "it is to be lowered"
+            return True
         if patch.callee:
-            return "it is to be inlined" if "functions" in self.names else None
+            return "functions" in self.names
         if "contrib" in self.names and _is_contrib(patch):
-            return "it is onnxruntime's own"
-        if self.names.isdisjoint(self.forms):
-            return None
-        named = (form.form for form in forms_of(patch) if form.form in self.names)
-        return next((f"it is to be written without {name}" for name in named), None)
+            return True
+        return bool(self.forms) and any(form.form in self.forms for form in forms_of(patch))
+
+
+def _require_standard(names: set[str], others: set[str]) -> None:
+    if unknown := names - standard_operators():
+        name = min(unknown)
+        spellings = {other.lower(): other for other in sorted(others | standard_operators())}
+        near = get_close_matches(name.lower(), spellings, 1)
+        hint = f"; did you mean '{spellings[near[0]]}'?" if near else ""
+        raise UsageError(f"--lower: there is no operator or form '{name}'{hint}")
 
 
 def _is_contrib(patch: Patch) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxfix.errors import UsageError
-from onnxfix.findings import Severity, count_text
+from onnxfix.findings import Severity, count_text, names_text
 from onnxfix.fixers.rewriting.kernels import kernel_objection
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.editor import Editor
@@ -15,8 +15,9 @@ from onnxfix.graph.schemas import NEWEST, is_known_opset
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.convert import is_alike
 from onnxfix.rewrites.forms import conform
-from onnxfix.rewrites.moves import OLDEST, is_legal, legal_opset, require_allowed_types
-from onnxfix.rewrites.plan import nodes_text, plan
+from onnxfix.rewrites.legality import OLDEST, is_legal, legal_opset, require_allowed_types
+from onnxfix.rewrites.lowering import ASKED
+from onnxfix.rewrites.plan import decided_ifs, first_reason, nodes_text, plan
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 _NAMED_BLOCKERS = 8  # operators
@@ -48,6 +49,12 @@ class Conversion:
             editor.set_import(root, self.domain, self.version)
 
     @property
+    def rewritten(self) -> str:
+        """The end of a message."""
+        count, ops = count_text(len(self.plan.all_patches), "node"), sorted(self.plan.patches)
+        return f", which rewrites {count}: {names_text(ops)}" if ops else ""
+
+    @property
     def blockers(self) -> list[str]:
         refusals = self.plan.refusals.values()
         return [f"{node}: {reason}" for reasons in refusals for node, reason in reasons.items()]
@@ -55,7 +62,7 @@ class Conversion:
     @property
     def blocked(self) -> str:
         parts = [
-            f"{nodes_text(reasons)}: {next(iter(reasons.values()))}"
+            f"{nodes_text(reasons)}: {first_reason(reasons)}"
             for reasons in self.plan.refusals.values()
         ]
         if len(parts) > _NAMED_BLOCKERS:
@@ -72,18 +79,16 @@ def opset(context: Context) -> Faults:
     lacks, or that onnxruntime has no kernel for there, are written in others. A function that
     blocks is inlined. With a target, a node that is legal only in a newer opset raises the model's.
     """
-    asked, (lowest, _) = context.options.opset, context.target.opset or (OLDEST, 0)
-    if asked is not None and not max(OLDEST, lowest) <= asked <= NEWEST[""]:
-        known = f"{max(OLDEST, lowest)} to {NEWEST['']}"
-        raise UsageError(f"--opset takes {known} with this onnx and target, not {asked}")
-    if asked and context.model.training_info:
-        raise UsageError("--opset cannot convert the training graphs of this model")
-    if not (asked or context.options.target):
+    asked = context.options.opset
+    if asked is not None:
+        _require_possible(context, asked)
+    elif not context.options.target:
         return
     for domain in NEWEST:
         roots = [root for root in context.index.roots if domain in root.opsets]
-        version = roots and _wanted(context, domain, max(root.opsets[domain] for root in roots))
-        if not version or all(root.opsets[domain] == version for root in roots):
+        present = {root.opsets[domain] for root in roots}
+        version = _wanted(context, domain, max(present)) if present else 0
+        if not version or present == {version}:
             continue
         nodes = _changing(roots, domain, version)
         objection = kernel_objection(context, nodes, version) if asked and not domain else None
@@ -94,22 +99,43 @@ def opset(context: Context) -> Faults:
         yield from _outcome(context, conversion)
 
 
+def _require_possible(context: Context, asked: int) -> None:
+    lowest = max(OLDEST, context.target.opset[0]) if context.target.opset else OLDEST
+    if not lowest <= asked <= NEWEST[""]:
+        where = f" for {context.target.name}" if lowest > OLDEST else ""
+        raise UsageError(f"--opset takes {lowest} to {NEWEST['']}{where}, not {asked}")
+    if context.model.training_info:
+        raise UsageError("--opset cannot convert the training graphs of this model")
+
+
 def _inlining(context: Context, conversion: Conversion) -> Fault | None:
-    """Within its caller, a function's attributes, types and ranks are known."""
-    index = context.index
-    blocked = {node.scope.root for nodes in conversion.plan.refusals.values() for node in nodes}
-    if not blocked or index.main in blocked:
+    """A branch that is never taken need not block, and a function's caller knows more."""
+    blocked = {node.scope for nodes in conversion.plan.refusals.values() for node in nodes}
+    if not blocked:
         return None
+
+    def holds_blocker(node: Node) -> bool:
+        return any(not blocked.isdisjoint(body.family()) for body in node.bodies)
+
+    patches = decided_ifs(context.builder, holds_blocker)
+    patches = patches or _inlined_calls(context, {scope.root for scope in blocked})
+    if not patches:
+        return None
+    message = f"it holds a node that cannot go to opset {conversion.version} there; inline it"
+    return Fault(nodes_text(patch.node for patch in patches), message, patches, "note")
+
+
+def _inlined_calls(context: Context, blocked: set[Scope]) -> list[Patch]:
+    """The main graph's calls that lead to these functions, unless it is blocked itself."""
+    index = context.index
+    if index.main in blocked:
+        return []
     calls = [node for node in index.nodes() if index.callee(node)]
     while callers := {call.scope.root for call in calls if index.callee(call) in blocked} - blocked:
         blocked |= callers
     outermost = [c for c in calls if c.scope.root is index.main and index.callee(c) in blocked]
-    inliner = context.rewriter(lambda patch: "it is to be inlined" if patch.callee else None)
-    patches = plan(inliner, outermost).all_patches
-    if not patches:
-        return None
-    message = f"a function cannot go to opset {conversion.version} by itself; inline it"
-    return Fault(nodes_text(patch.node for patch in patches), message, patches, "note")
+    inliner = context.rewriter(lambda patch: ASKED if patch.callee else None)
+    return plan(inliner, outermost).all_patches
 
 
 def _wanted(context: Context, domain: str, old: int) -> int:
@@ -155,8 +181,7 @@ def _outcome(context: Context, conversion: Conversion) -> Faults:
     is_asked = bool(context.options.opset) and not domain
     why = "" if is_asked else f"{target.name} needs opset {version} for this model; "
     if not conversion.blockers:
-        count = count_text(len(conversion.plan.all_patches), "node")
-        message = f"{why}convert to {version}, which rewrites {count}"
+        message = f"{why}convert to {version}{conversion.rewritten}"
         severity: Severity | None = "note" if is_asked else None
         if is_asked and not context.options.target and version > (newest := NEWEST_ONNXRUNTIME[1]):
             message, severity = f"{message}; onnxruntime loads opsets up to {newest}", "warning"

@@ -8,7 +8,7 @@ from functools import partial
 from onnxfix.errors import UsageError
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.contrib import any_schema
-from onnxfix.graph.dtypes import INT64, dtype_text
+from onnxfix.graph.dtypes import INT32, INT64, dtype_text
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.types import Declared, all_entries, declared, type_proto
 
@@ -51,10 +51,8 @@ def _types(context: Context) -> tuple[dict[str, int], dict[str, set[str]]]:
         for name, formal in ends:
             if not (name and formal and formal.variable):
                 continue
-            is_settled = len(formal.dtypes) == 1 or (
-                len(formal.dtypes) == 2 and INT64 in formal.dtypes
-            )
-            demanded = max(formal.dtypes) if is_settled else 0
+            is_settled = len(formal.dtypes) == 1 or formal.dtypes == {INT32, INT64}
+            demanded = max(formal.dtypes) if is_settled else 0  # an index is likeliest int64
             known[name] = context.facts.get(node.scope, name).dtype or known.get(name) or demanded
             other = first.setdefault(formal.variable, name)
             ties[name].add(other)

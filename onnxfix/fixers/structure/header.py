@@ -12,8 +12,8 @@ from onnxfix.graph.editor import Editor
 from onnxfix.graph.index import Node, Scope, plain_domain
 from onnxfix.graph.ir_version import needed_ir_version
 from onnxfix.graph.schemas import NEWEST
+from onnxfix.rewrites.legality import is_legal
 from onnxfix.rewrites.meanings import AMBIGUOUS, MEANINGS
-from onnxfix.rewrites.moves import is_legal
 from onnxfix.targets import NEWEST_ONNXRUNTIME
 
 # Domains that have only ever had version 1.

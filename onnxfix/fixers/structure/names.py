@@ -122,27 +122,14 @@ def outer_value_output(context: Context) -> Faults:
 
     The checker and onnxruntime want a node in between, so an Identity is added.
     """
-    for scope in context.index.scopes:
+    for scope in (scope for scope in context.index.scopes if scope.parent):
         for position, name in enumerate(scope.outputs):
-            if (
-                scope.parent
-                and name
-                and name not in scope.defined
-                and not _is_bound_by_name(scope, name)
-            ):
+            if name and name not in scope.defined and not _is_bound_by_name(scope, name):
                 yield Fault(
                     f"output '{name}'{scope.where}",
                     "it belongs to an enclosing graph; pass it through an Identity",
-                    partial(_add_identity, scope, position),
+                    partial(Editor.pass_output, scope=scope, position=position, op="Identity"),
                 )
-
-
-def _add_identity(scope: Scope, position: int, editor: Editor) -> None:
-    graph = editor.open(scope.graph)
-    output = graph.output[position]
-    copy = editor.names.fresh(f"{output.name}_identity")
-    graph.node.add(op_type="Identity", input=[output.name], output=[copy])
-    output.name = copy
 
 
 @rule("node-order", "error")

@@ -1,11 +1,6 @@
 """What no repair has cured."""
 
-from onnxfix.fixers.verdicts import validity
+from onnxfix.fixers.verdicts import checker, contrib, damage
 
-RULES = (
-    validity.needs_onnxruntime,
-    validity.contrib_form,
-    validity.tensor_data,
-    validity.contradiction,
-)
-CHECKER = (validity.onnx_checker,)
+RULES = (contrib.needs_onnxruntime, contrib.contrib_form, damage.tensor_data, damage.contradiction)
+CHECKER = (checker.onnx_checker,)
