@@ -25,7 +25,7 @@ USUAL_TYPES = ("float", "float16", "int64", "int32", "bool", "uint8")
 SLOW, FEW = ("iree",), 6
 STATIC = ("qnn",)
 # Types that a runtime computes with, but cannot always hand back.
-UNREADABLE = {"tract": [TensorProto.INT64], "mnn": [TensorProto.UINT8]}
+UNREADABLE = {"tract": [TensorProto.INT64]}
 RANDOM = ("Bernoulli", "Dropout", "Multinomial")
 
 

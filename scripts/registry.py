@@ -121,6 +121,8 @@ def measure(version, newest):
             _add_types(table, op, schemas[-1], kernels[op])
     for op in ("GRU", "LSTM", "RNN"):  # their kernels refuse this when they are created
         table["forms"][op].append("layout=1")
+    if int(version.split(".")[1]) <= 28:  # it counts the part of a window that overhangs
+        table["forms"]["AveragePool"].append("ceil_mode=1 count_include_pad=1")
     for op, schema in answer["schemas"].items():
         if kernels[op] and (words := _newer_parts(schema, _ask(newest)["schemas"].get(op, schema))):
             table["forms"][op] = words

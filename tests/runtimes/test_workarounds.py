@@ -33,7 +33,7 @@ BUGS = {
     ),
     ("mnn", "cast_to_bool"): graph("2,4", "2,4", "a = Mul(x, x) b = Cast<to=9>(a) y = Cast<to=1>(b)"),
     ("mnn", "1d"): graph("1,2,6", "1,1,5", "y = Conv(x, w)", "float[1,2,2] w = {1,2,3,4}"),
-    ("qnn", "cast_to_int64"): graph("2,4", "2,4", "a = Cast<to=7>(x) b = Add(a, a) y = Cast<to=1>(b)"),
+    ("qnn", "direct_cast"): graph("2,4", "2,4", "a = Cast<to=7>(x) b = Add(a, a) y = Cast<to=1>(b)"),
     ("qnn", "lone_erf"): graph("2,4", "2,4", "y = Erf(x)"),
 }  # fmt: skip
 

@@ -79,7 +79,7 @@ add("CumSum", "14: (int64[2,3] x) => (int64[2,3] y) <int32 a = {-1}> { y = CumSu
 add("Add", "13: (float[3] x) => (float[3] y) <float one = {1}> { e = Erf(x) y = Add(one, e) }")
 add("Add", "13: (float[1,2,3] x, float[3,2] w) => (float[1,2,2] y) <float[1,1,2] b = {1, 2}> { m = MatMul(x, w) y = Add(m, b) }")
 add("Cast", "13: (float[14] x) => (bool[14] y) { y = Cast<to = 9>(x) }", x=EXTREMES)
-add("Cast", "13: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
+add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.
 add("GlobalLpPool", "13: (float[1,2,3,3] x) => (float[1,2,1,1] y) { y = GlobalLpPool<p = 3>(x) }")

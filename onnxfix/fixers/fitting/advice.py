@@ -10,6 +10,7 @@ from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
 from onnxfix.graph.sources import feeding_inputs, way_to_fix
+from onnxfix.rewrites.lowering import can_lower
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, names_in
 
@@ -45,7 +46,8 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
     settings = _deciding_inputs(context, node, objector.unwanted_variables(first))
     options = [f"--input-value {shlex.quote(f'{name}=...')}" for name in settings]
     dims = _dims_of(context, refusals) if _minds_sizes(first, reason) else set()
-    if dims and context.target.static and not options:
+    is_unpinned = context.target.static and context.input_dim_names
+    if is_unpinned and not options and (dims or context.target.has(node.op) or can_lower(node.op)):
         return None
     if options or dims:
         options += [pins([dim]) for dim in sorted(dims)]

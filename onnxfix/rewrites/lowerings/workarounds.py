@@ -6,8 +6,9 @@ A target asks for one by its name, under `workarounds`. docs/targets.md names th
 from __future__ import annotations
 
 import math
+from functools import reduce
 
-from onnxfix.graph.dtypes import BOOL, FLOATS, INT32, INT64
+from onnxfix.graph.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
 from onnxfix.rewrites.builder import Builder
@@ -96,6 +97,14 @@ def as_2d(op: Builder, patch: Patch) -> Results:
     return op.Squeeze(op.again(patch, *raised, *patch.inputs[2:], **changes)[0], [3])
 
 
+@reforms("bias", "Conv ConvTranspose", ROUNDING, lambda patch: patch.input(2))
+def bias(op: Builder, patch: Patch) -> Results:
+    """It is added afterwards."""
+    x, weights, channels = map(patch.required, range(3))
+    (result,) = op.again(patch, x, weights)
+    return op.Add(result, op.Reshape(channels, [-1] + [1] * (x.rank - 2)))
+
+
 @reforms("default_strides", POOLS, EXACT, lambda patch: not patch.get("strides"))
 def default_strides(op: Builder, patch: Patch) -> Results:
     """The strides are written out."""
@@ -122,6 +131,15 @@ def backwards(op: Builder, patch: Patch) -> Results:
     return x
 
 
+@reforms("whole_power", "Pow", ROUNDING, lambda patch: patch.numbers(1) in ([2], [3], [4]))
+def whole_power(op: Builder, patch: Patch) -> Results:
+    """A product, for a runtime whose Pow is wrong below 0."""
+    x, exponent = patch.required(), patch.required(1)
+    if exponent.rank and exponent.rank > x.rank:
+        return None
+    return reduce(op.Mul, [x] * int(exponent.fact.first))
+
+
 def _casts_to_bool(patch: Patch) -> bool:
     return patch.get("to") == BOOL and patch.fact().dtype not in (BOOL, 0)
 
@@ -130,16 +148,6 @@ def _casts_to_bool(patch: Patch) -> bool:
 def cast_to_bool(op: Builder, patch: Patch) -> Results:
     """A comparison with 0."""
     return op.Not(op.Equal(patch.input(), 0))
-
-
-def _is_long_cast(patch: Patch) -> bool:
-    return patch.get("to") == INT64 and patch.fact().dtype in (BOOL, *FLOATS)
-
-
-@reforms("cast_to_int64", "Cast", ROUNDING, _is_long_cast)
-def cast_to_int64(op: Builder, patch: Patch) -> Results:
-    """Through int32, for a runtime whose integers have no more bits than that anyway."""
-    return op.Cast(op.Cast(patch.input(), to=INT32), to=INT64)
 
 
 def _casts_data_to_int64(patch: Patch) -> bool:
@@ -152,6 +160,22 @@ def _casts_data_to_int64(patch: Patch) -> bool:
 def int64_data(op: Builder, patch: Patch) -> Results:
     """A CastLike, for a runtime that takes the result of any Cast to int64 for a size."""
     return op.CastLike(patch.input(), op.const(0, INT64))
+
+
+def _skips_int32(patch: Patch) -> bool:
+    is_to_integer = patch.get("to") in INTEGERS and patch.get("to") != INT32
+    return is_to_integer and patch.fact().dtype in (BOOL, *FLOATS)
+
+
+@reforms("direct_cast", "Cast", EXACT, _skips_int32)
+def direct_cast(op: Builder, patch: Patch) -> Results:
+    """A Cast to integers goes through int32.
+
+    To a wider type it is of the grade rounding: a runtime that refuses it computes in 32 bits.
+    """
+    if patch.fact().dtype != BOOL and INTEGERS[patch.get("to")][1] > INTEGERS[INT32][1]:
+        op.loosen(ROUNDING)
+    return op.Cast(op.Cast(patch.input(), to=INT32), to=patch.get("to"))
 
 
 @reforms("unused_states", "LSTM", EXACT, lambda patch: sum(map(bool, patch.outputs)) < 3)
