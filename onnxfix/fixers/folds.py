@@ -28,6 +28,6 @@ def next_fold(context: Context) -> Fault | None:
 def leave_ir_3(editor: Editor) -> None:
     editor.set_ir_version(4)
     for scope in editor.index.scopes:
-        for entry in scope.graph.input if scope.graph is not None else []:
+        for entry in scope.input_entries:
             if entry.name in scope.initializers:
                 editor.drop(scope, "input", entry)

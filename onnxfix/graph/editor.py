@@ -52,8 +52,7 @@ class Editor:
 
     @cached_property
     def _input_entries(self) -> dict[int, ValueInfoProto]:
-        graphs = [scope.graph for scope in self.index.scopes if scope.graph is not None]
-        return {id(entry): entry for graph in graphs for entry in graph.input}
+        return {id(entry): entry for scope in self.index.scopes for entry in scope.input_entries}
 
     def _outdate(self, what: Outdated) -> None:
         self.outdated = max(self.outdated, what)
@@ -122,7 +121,8 @@ class Editor:
         """Returns the index of the edited model, which is a new one if the structure changed."""
         # An outer patch may copy a subgraph, and may rename what the inner ones have written.
         scopes = sorted(self._patches, key=lambda scope: scope.depth)
-        for insertion in reversed(list(map(self._insert, scopes))):
+        insertions = [self._insert(scope) for scope in scopes]
+        for insertion in reversed(insertions):
             self._finish(insertion)
         for (scope, field), items in self._dropped.items():
             remove(getattr(scope.proto, field), lambda item, items=items: id(item) in items)  # type: ignore[misc]

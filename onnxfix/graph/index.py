@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 from onnxfix import limits
 from onnxfix.errors import ModelError
@@ -157,6 +165,11 @@ class Scope:
                 node.bodies += tuple(Scope(body, self.index, node, name) for body in value.graphs)
 
     @property
+    def input_entries(self) -> list[ValueInfoProto]:
+        """A function has none."""
+        return [] if self.graph is None else self.graph.input[:]
+
+    @property
     def importer(self) -> ModelProto | FunctionProto:
         """What holds its opset imports."""
         root = self.root.proto
@@ -272,7 +285,9 @@ class Index:
         notes = scope.graph.quantization_annotation if scope.graph is not None else ()
         names = [entry.value for note in notes for entry in note.quant_parameter_tensor_names]
         names += [note.tensor_name for note in notes]
-        for info in self.model.training_info if scope is self.main else ():
+        if scope is not self.main:
+            return names
+        for info in self.model.training_info:
             names += [b.key for b in (*info.initialization_binding, *info.update_binding)]
             names += Scope(info.algorithm, Index(ModelProto(), self.weights)).captures
         return names

@@ -41,7 +41,8 @@ class Insertion:
             self._forgotten.update(set(outputs).difference(node.outputs))
         else:
             self._replace(node, patch.replacement)
-        if len(self._protos) != 1 or self._protos[0] is not node.proto or outputs != node.outputs:
+        is_in_place = len(self._protos) == 1 and self._protos[0] is node.proto
+        if not is_in_place or outputs != node.outputs:
             self._successors[node] = self._protos
 
     def finish(self) -> None:
@@ -88,7 +89,7 @@ class Insertion:
 
     def _write_all(self, last: Iterable[Patch], node: Node) -> None:
         patches = list(self._in_order(last))
-        # It stays the same proto, with its name, metadata and unknown fields.
+        # The last heir stays the same proto, with its name, metadata and unknown fields.
         heirs = [p for p in patches if p.node is node or (p.op == node.op and not p.template)]
         for patch in patches:
             inputs = [self._name(value) for value in patch.inputs]
@@ -137,8 +138,10 @@ class Insertion:
         return self._protos[-1]
 
     def _name(self, value: Value | None) -> str:
-        if value is None or value.name:
-            return value.name if value else ""
+        if value is None:
+            return ""
+        if value.name:
+            return value.name
         if value not in self._named and value.source:
             # Not in lower case, as QNN makes up such names itself.
             base = value.hint or f"{self._base}_{value.source.op_type}"

@@ -191,12 +191,13 @@ class Patch:
         node = self.node
         if node is None or self.replacement is not None:
             return True
-        inputs, outputs = (
-            ["" if value is None else value.name or None for value in values]
-            for values in (self.inputs, self.outputs)
-        )
         before = node.op, node.inputs, node.outputs, node.attributes
-        return (self.op, inputs, outputs, self.attributes) != before
+        return (self.op, _names(self.inputs), _names(self.outputs), self.attributes) != before
+
+
+def _names(values: list[Value | None]) -> list[str | None]:
+    """As a node lists them, and None for a value that is new."""
+    return [(value.name or None) if value else "" for value in values]
 
 
 def as_proto(patch: Patch, wanted: Sequence[bool]) -> NodeProto:

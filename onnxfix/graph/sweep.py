@@ -68,9 +68,8 @@ def drop_orphans(before: Index, after: Index) -> bool:
     orphans = {id(scope.proto) for scope in called_before} - {id(scope.proto) for scope in called}
     remove(after.model.functions, lambda function: id(function) in orphans)
     kept = [root for root in after.roots if id(root.proto) not in orphans]
-    unused = (
-        _domains(before.roots) - _domains(kept) - {"", *(f.domain for f in after.model.functions)}
-    )
+    needed = {"", *_domains(kept), *(function.domain for function in after.model.functions)}
+    unused = _domains(before.roots) - needed
     if len(after.main.opsets) > len(unused):  # a model has to import something
         remove(after.model.opset_import, lambda entry: plain_domain(entry.domain) in unused)
     return bool(orphans or unused)

@@ -65,11 +65,14 @@ _OTHER_WORDS = {
 
 def misspelled(node: Node | Patch) -> list[str]:
     """The attributes whose value is none of their choices."""
-    return [
+    names = [
         name
         for name, choices in CHOICES.get(node.op, {}).items()
-        if name in node.attributes and any(item not in choices for item in _items(node.get(name)))
+        if any(item not in choices for item in _items(node.get(name)))
     ]
+    if "nearest_mode" in names and node.get("mode") in (b"linear", b"cubic"):
+        names.remove("nearest_mode")  # nothing reads it
+    return names
 
 
 def respell(patch: Patch) -> list[str]:
@@ -96,7 +99,9 @@ def require_known_values(patch: Patch, old: int) -> None:
 
 
 def _items(value: Any) -> list[Any]:
-    items = value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    items = value if isinstance(value, list) else [value]
     return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
 
 

@@ -141,6 +141,8 @@ def test_only_what_the_runtime_would_compute_is_stored(name):
 def test_an_input_that_may_be_overridden_is_no_constant():
     text = "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1,2}> { v = Neg(w)  y = Add(x, v) }"
     assert ops(onnxfix.fix(build(text), fold=True).model) == ["Add", "Neg"]
+    given = onnxfix.fix(build(text), input_values={"w": 3}, unsafe_fixes=True).model
+    assert_same(run(given, {"x": data(2)}), [data(2) - 3])
     old = onnxfix.fix(build(text, 8, ir=3), fold=True).model
     assert (ops(old), [entry.name for entry in old.graph.input]) == (["Add"], ["x"])
     assert_valid(old)

@@ -73,7 +73,7 @@ def branch_input(context: Context) -> Faults:
     """
     for node in context.index.nodes("If"):
         for branch in node.bodies:
-            for entry in branch.graph.input if branch.graph is not None else []:
+            for entry in branch.input_entries:
                 if node.scope.home(entry.name) or entry.name in branch.initializers:
                     yield Fault(
                         f"input '{entry.name}'{branch.where}",

@@ -50,7 +50,8 @@ def initializer_input(context: Context) -> Faults:
     """
     main = context.index.main
     for entry in context.model.graph.input:
-        if entry.name in main.initializers and context.model.ir_version >= 4:
+        is_overridable = entry.name in main.initializers and context.model.ir_version >= 4
+        if is_overridable and entry.name not in context.options.input_values:
             message = "it is an initializer too, so it is no constant; take it out of the inputs"
             yield Fault(
                 f"input '{entry.name}'",
@@ -93,7 +94,7 @@ def external_constant(context: Context) -> Faults:
     for node in context.index.nodes(*SETTINGS):
         for name in filter(None, map(node.input, SETTINGS[node.op])):
             home = node.scope.home(name)
-            tensor = home and home.initializers.get(name, node.scope.constant(name))
+            tensor = home.initializers.get(name, home.constant(name)) if home else None
             if (home, name) in seen or not (tensor and weights.is_outside(tensor)):
                 continue
             seen.add((home, name))

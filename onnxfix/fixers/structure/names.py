@@ -182,10 +182,10 @@ def node_name(context: Context) -> Faults:
         if not any(name and count > 1 for name, count in counts.items()):
             continue
         names = names or Names(node.proto.name for node in context.index.nodes())
-        seen = {""}
+        seen = set()
         real = Counter(node.proto.name for node in scope.nodes if node.op != "Constant")
         for node in scope.nodes:
-            if (name := node.proto.name) in seen and name:
+            if (name := node.proto.name) and name in seen:
                 new = names.fresh(name)
                 message = (
                     f"{count_text(counts[name], 'node')} have this name; call this one '{new}'"
