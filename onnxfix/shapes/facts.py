@@ -22,7 +22,7 @@ from onnxfix.shapes.bounds import Bounds
 from onnxfix.shapes.expr import Dim, Expr, symbol, symbols
 from onnxfix.shapes.names import DimNames
 from onnxfix.shapes.symbols import UNPROVEN, VARIES, has_kind, readable
-from onnxfix.shapes.values import FOLLOWED, elements_of
+from onnxfix.shapes.values import STORED, elements_of
 
 Shape: TypeAlias = tuple[Dim, ...]
 
@@ -166,7 +166,7 @@ def tensor_fact(tensor: TensorProto, weights: Weights) -> Fact:
     dtype, dims = tensor.data_type, tuple(tensor.dims[:])
     if len(dims) > limits.RANK or (dims and min(dims) < 0):
         return Fact(None, None, dtype)
-    if math.prod(dims) > FOLLOWED.get(dtype, -1):
+    if math.prod(dims) > STORED.get(dtype, -1):
         return Fact(dims, None, dtype)
     if raw := tensor.raw_data:
         return _raw_fact(dims, raw, dtype)

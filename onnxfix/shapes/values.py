@@ -23,6 +23,8 @@ from onnxfix.shapes.expr import LARGEST_SIZE, Dim, Expr
 Values = tuple[Any, ...]
 FOLLOWED = dict.fromkeys([*INTEGERS, BOOL], limits.INTEGER_VALUES)
 FOLLOWED |= dict.fromkeys([FLOAT, TensorProto.DOUBLE], limits.FLOAT_VALUES)
+# onnxruntime computes float16 in float, so only constants are known, such as Resize's scales.
+STORED = FOLLOWED | {TensorProto.FLOAT16: limits.FLOAT_VALUES}
 
 
 class Ratio(NamedTuple):

@@ -159,7 +159,7 @@ def test_any_file_name(name, onnxfix_command, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
 def test_text_formats(suffix, onnxfix_command, tmp_path):
-    if suffix == ".onnxtxt" and onnx.__version__.startswith("1.17"):
+    if suffix == ".onnxtxt" and onnx.__version__.startswith("1.19"):
         pytest.skip("its printer rounds floats, so the output is refused")
     save(tmp_path / "in.onnx")
     assert onnxfix_command("in.onnx", f"text{suffix}")[0] == 0
