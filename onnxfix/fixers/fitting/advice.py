@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +10,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
-from onnxfix.graph.sources import feeding_inputs, way_to_fix
+from onnxfix.graph.sources import deciding_inputs, input_values, way_to_fix
 from onnxfix.rewrites.lowering import can_lower
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, names_in
@@ -40,11 +41,11 @@ def why_dynamic(context: Context, dim: Dim | None) -> str:
 
 
 def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
-    """The end of the error for one operator. None where the rule dynamic-size says all that is needed."""
+    """The end of the error for one operator. None where the rule dynamic-size says it all."""
     node, reason = next(iter(refusals.items()))
     first = context.builder.patch(node)
-    settings = _deciding_inputs(context, node, objector.unwanted_variables(first))
-    options = [f"--input-value {shlex.quote(f'{name}=...')}" for name in settings]
+    settings = _settings(context, node, objector.unwanted_variables(first))
+    options = [input_values([name]) for name in settings]
     dims = _dims_of(context, refusals) if _minds_sizes(first, reason) else set()
     is_unpinned = context.target.static and context.input_dim_names
     if is_unpinned and not options and (dims or context.target.has(node.op) or can_lower(node.op)):
@@ -55,6 +56,8 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
         return f"; add {' '.join(missing)}" if missing else ""
     if "--" in reason:  # the refusal names its own option
         return ""
+    if re.search(r"(no type|for) float\b", reason):
+        return "; convert the model to a type that it has, such as float16"
     if first.domain and not first.schema and not first.domain.startswith("com.microsoft"):
         return "; if you register it there, name it under `adds` in a target file of your own"
     return "; export the model without it, or cut the model there"
@@ -81,25 +84,15 @@ def _dims_of(context: Context, nodes: Iterable[Node]) -> set[str]:
     return context.input_dim_names if any(fact.wrap for fact in facts) else names
 
 
-def _deciding_inputs(context: Context, node: Node, positions: list[int]) -> list[str]:
+def _settings(context: Context, node: Node, positions: list[int]) -> list[str]:
     """The small inputs that choose the branch of the node, or that feed these positions."""
     asked = [(node, node.input(at)) for at in positions]
     for owner in _with_owners(node):
         asked += [(owner, name) for name in owner.inputs[: _CONTROL.get(owner.op, 0)]]
-    found = set()
-    for reader, name in asked:
-        inputs = feeding_inputs(reader.scope, name)
-        if all(_is_setting(context.inputs[each].dims) for each in inputs):
-            found.update(inputs)
-    return sorted(found)
+    return sorted({each for reader, name in asked for each in deciding_inputs(reader.scope, name)})
 
 
 def _with_owners(node: Node | None) -> Iterator[Node]:
     while node:
         yield node
         node = node.scope.owner
-
-
-def _is_setting(dims: tuple[object, ...] | None) -> bool:
-    """A scalar or a short list, which a user could type."""
-    return dims is not None and len(dims) <= 1 and all(dim in range(1, 17) for dim in dims)

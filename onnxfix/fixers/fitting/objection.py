@@ -16,6 +16,7 @@ from onnxfix.targets.target import FUNCTIONS, Target
 
 # Parts of the reasons that static sizes can remove.
 DYNAMIC, NEEDS_CONSTANT = "dynamic sizes", "needs a constant"
+KNOWN_BUG = "has a known bug"  # which strikes only some of the nodes that have its form
 _CONTROL = ("If", "Loop", "Scan")
 _HAVE_WEIGHTS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 
@@ -61,13 +62,11 @@ class Objector:
     def _bug(self, patch: Patch) -> str | None:
         workarounds = self.target.workarounds
         if "quantized_constants" in workarounds and self._is_quantized_constant(patch):
-            return "has a known bug with a quantized constant that is no weight"
+            return f"{KNOWN_BUG} with a quantized constant that is no weight"
         if "lone_erf" in workarounds and patch.op == "Erf" and not _is_in_gelu(patch):
             return "has Erf only within a Gelu"
         named = (form.form for form in reforms_of(patch) if form.form in workarounds)
-        return next(
-            (f"has a known bug with this form of {patch.op} ({name})" for name in named), None
-        )
+        return next((f"{KNOWN_BUG} with this form of {patch.op} ({name})" for name in named), None)
 
     def _is_quantized_constant(self, patch: Patch) -> bool:
         if patch.op not in ("QuantizeLinear", "DequantizeLinear"):

@@ -16,7 +16,8 @@ from onnxfix.graph.index import Index, Node
 from onnxfix.graph.names import identifier
 from onnxfix.rewrites.chunks import Split
 from onnxfix.shapes.expr import Expr
-from onnxfix.shapes.symbols import VARIES, has_kind, name_of
+from onnxfix.shapes.names import DimNames
+from onnxfix.shapes.symbols import VARIES, has_kind, name_of, named
 
 
 @rule("forced-dim", "warning", repeats=True, requested=True)
@@ -118,7 +119,9 @@ def dynamic_size(context: Context) -> Faults:
 
 
 def _dynamic_inputs(context: Context) -> Faults:
-    seen, target = set(), context.target.name
+    target, names = context.target.name, DimNames.of_inputs(context.model.graph)
+    # A formula such as "past + seq" follows from the dims in it.
+    seen = {dim for dim in context.input_dim_names if names.meaning(dim) not in (None, named(dim))}
     for name, kind in context.inputs.items():
         if kind.dims is None:
             yield Fault(

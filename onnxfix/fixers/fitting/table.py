@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxfix.findings import count_text
 from onnxfix.fixers.fitting.advice import way_out
-from onnxfix.fixers.fitting.objection import Objector
+from onnxfix.fixers.fitting.objection import KNOWN_BUG, Objector
 from onnxfix.fixers.folds import next_fold
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
@@ -16,8 +16,9 @@ def target(context: Context) -> Faults:
     """The target cannot take a node: its operator, version, type, rank, form or a variable input.
 
     The node is folded where it follows from constants and proven sizes, and else written in what
-    the target has. A target that needs it has the whole graph folded first. Each operator that
-    remains is an error, with its count and a way out.
+    the target has. A target that needs it has the whole graph folded first. A rewrite that only
+    steers clear of a runtime's bug is a note. Each operator that remains is an error, with its
+    count and a way out.
     """
     if not context.target.name:
         return
@@ -56,7 +57,8 @@ def _rewritten(context: Context, objector: Objector, reasons: dict[Node, str]) -
     for patches in planned.patches.values():
         nodes = [patch.node for patch in patches if patch.node]
         message = f"{reasons[nodes[0]]}; rewrite {count_text(len(nodes), 'node')}"
-        yield Fault(nodes_text(nodes), message, patches)
+        is_precaution = all(KNOWN_BUG in reasons[node] for node in nodes)
+        yield Fault(nodes_text(nodes), message, patches, "note" if is_precaution else None)
     for op, refusals in planned.refusals.items():
         if (advice := way_out(context, objector, refusals)) is not None:
             message = next(iter(refusals.values())) + advice

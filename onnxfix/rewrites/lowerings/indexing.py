@@ -5,10 +5,13 @@ from onnxfix.graph.patch import Value
 from onnxfix.rewrites.builder import Builder, Size
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, lowers
 from onnxfix.rewrites.lowerings.common import (
+    END,
     along,
     arange,
+    cut,
     from_front,
     is_float,
+    joined,
     position,
     product,
     reshape,
@@ -17,6 +20,8 @@ from onnxfix.rewrites.lowerings.common import (
     total,
     widened,
 )
+
+_MOST_SLICES = 64
 
 
 def _above_diagonal(x: Value) -> Value:
@@ -109,3 +114,13 @@ def _flat_index(places: list[Value], sizes: list[Size]) -> Value:
         else:
             terms.append(place if stride == 1 else place * stride)
     return total(terms)
+
+
+@lowers("Gather", EXACT)
+def gather(op: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value | None:
+    """A few constant indices only, each as a Slice."""
+    chosen = indices.numbers or []
+    if not 0 < len(chosen) <= _MOST_SLICES or indices.rank > 1:
+        return None
+    parts = joined([cut(x, axis, at, END if at == -1 else at + 1) for at in chosen], axis)
+    return parts if indices.rank else op.Squeeze(parts, [axis])

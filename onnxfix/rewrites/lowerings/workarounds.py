@@ -105,6 +105,33 @@ def bias(op: Builder, patch: Patch) -> Results:
     return op.Add(result, op.Reshape(channels, [-1] + [1] * (x.rank - 2)))
 
 
+def _idle_axes(patch: Patch) -> list[int]:
+    """The spatial axes that have a stride, though only one window fits."""
+    sizes = _numbers(patch.outputs[0])
+    if not sizes or not _numbers(patch.input()) or patch.get("auto_pad", b"NOTSET") != b"NOTSET":
+        return []
+    strides = patch.get("strides", ())
+    return [at for at, stride in enumerate(strides) if stride > 1 and sizes[2 + at] == 1]
+
+
+@reforms("idle_stride", "Conv", EXACT, _idle_axes)
+def idle_stride(op: Builder, patch: Patch) -> Results:
+    """Where only one window fits, the input is cut to it and the stride is 1."""
+    x, strides, kernel = patch.required(), patch.get("strides"), _numbers(patch.input(1))
+    count, sizes = len(strides), _numbers(x)
+    if kernel is None or sizes is None:
+        return None
+    pads, dilations = patch.get("pads", [0] * 2 * count), patch.get("dilations", [1] * count)
+    for at in _idle_axes(patch):
+        reach = (kernel[2 + at] - 1) * dilations[at] + 1 - pads[at]
+        if reach <= 0:
+            return None
+        if reach < sizes[2 + at]:
+            x = op.Slice(x, [0], [reach], [2 + at])
+        strides[at], pads[count + at] = 1, max(reach - sizes[2 + at], 0)
+    return op.again(patch, x, *patch.inputs[1:], strides=strides, pads=pads)
+
+
 @reforms("default_strides", POOLS, EXACT, lambda patch: not patch.get("strides"))
 def default_strides(op: Builder, patch: Patch) -> Results:
     """The strides are written out."""
@@ -138,6 +165,19 @@ def whole_power(op: Builder, patch: Patch) -> Results:
     if exponent.rank and exponent.rank > x.rank:
         return None
     return reduce(op.Mul, [x] * int(exponent.fact.first))
+
+
+def _widens_both_integers(patch: Patch) -> bool:
+    shapes, result = list(map(_numbers, patch.inputs)), _numbers(patch.outputs[0])
+    if result is None or None in shapes or patch.fact().dtype not in INTEGERS:
+        return False
+    return all(math.prod(shape or ()) < math.prod(result) for shape in shapes)
+
+
+@reforms("mutual_broadcast", "Add Div Mul Sub", EXACT, _widens_both_integers)
+def mutual_broadcast(op: Builder, patch: Patch) -> Results:
+    """Of two integer tensors that are both broadcast, the first is expanded beforehand."""
+    return op.again(patch, op.Expand(patch.input(), _numbers(patch.outputs[0])), patch.input(1))
 
 
 def _casts_to_bool(patch: Patch) -> bool:
