@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from onnxfix.fixers.annotations.judge import Judge, Verdict
 from onnxfix.fixers.annotations.repairs import redeclare, unsettled, without_axes
 from onnxfix.fixers.flow import Flow, Place, Vertex, measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
-from onnxfix.graph.index import Node
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 from onnxfix.shapes.expr import Expr, symbols
@@ -28,17 +26,31 @@ def unproven_size(context: Context) -> Faults:
     suspects = [claim for claim in unsettled(context) if claim.is_unranked or claim.unproven_axes()]
     if not suspects:
         return
-    resized, reshaped, reranked = _below_changed_inputs(context)
+    resized, reshaped = _below_changed_inputs(context)
     for claim in suspects:
         value, old = place(claim.scope, claim.name), claim.declared
-        new = without_axes(old, claim.unproven_axes())
-        # The checker demands a rank of an output, so that one goes only with an input's.
-        if claim.is_unranked and value in (reshaped if claim.is_model_output else reranked):
-            new = old._replace(dims=None)
-        if new == old:
+        if not (claim.unproven_axes() or value in resized):
             continue
-        if reason := "it rests on the old inputs" if value in resized else _doubt(context, claim):
+        reason = "it rests on the old inputs" if value in resized else _doubt(context, claim)
+        if not reason:
+            continue
+        new = without_axes(old, claim.unproven_axes())
+        if claim.is_unranked and (value in reshaped or _may_change_rank(context, claim)):
+            new = old._replace(dims=None)
+        if new != old:
             yield Fault(claim, f"{reason}: {old} -> {new}", redeclare(claim, new))
+
+
+def _may_change_rank(context: Context, claim: Claim) -> bool:
+    """The checker demands a rank of an output, so that one goes only with an input's."""
+    value = place(claim.scope, claim.name)
+    return not claim.is_model_output and value in context.derived(_below_varying_ranks)
+
+
+def _below_varying_ranks(context: Context) -> set[Vertex]:
+    nodes = context.index.nodes("If", "Squeeze")
+    turns = [node for node in nodes if node.op == "If" or not (node.input(1) or node.attributes)]
+    return context.derived(Flow).downstream(turns)
 
 
 def _doubt(context: Context, claim: Claim) -> str | None:
@@ -77,21 +89,14 @@ def _below_stale_numbers(context: Context) -> set[Vertex]:
     return context.derived(Flow).downstream(stale) if stale else set()
 
 
-class _Below(NamedTuple):
-    resized: set[Vertex]  # what follows an input that lost a number or its rank
-    reshaped: set[Vertex]  # its rank
-    reranked: set[Vertex]  # that, and what follows a node whose rank goes by the sizes
-
-
-def _below_changed_inputs(context: Context) -> _Below:
+def _below_changed_inputs(context: Context) -> tuple[set[Vertex], set[Vertex]]:
+    """What follows an input that lost a number or its rank, and what follows only the latter."""
     changed = dict(_changed_inputs(context))
     if not changed:
-        return _Below(set(), set(), set())
+        return set(), set()
     flow = context.derived(Flow)
-    resized = flow.downstream(changed)
-    reshaped = flow.downstream(value for value, keeps_rank in changed.items() if not keeps_rank)
-    turns = [node for node in resized if isinstance(node, Node) and _rank_follows_sizes(node)]
-    return _Below(resized, reshaped, reshaped | flow.downstream(turns))
+    reshaped = [value for value, keeps_rank in changed.items() if not keeps_rank]
+    return flow.downstream(changed), flow.downstream(reshaped)
 
 
 def _changed_inputs(context: Context) -> Iterator[tuple[Place, bool]]:
@@ -103,7 +108,3 @@ def _changed_inputs(context: Context) -> Iterator[tuple[Place, bool]]:
             yield (context.index.main, name), False
         elif any(isinstance(a, int) and a >= 0 and a != b for a, b in zip(old, new, strict=True)):
             yield (context.index.main, name), True
-
-
-def _rank_follows_sizes(node: Node) -> bool:
-    return node.op == "If" or (node.op == "Squeeze" and not (node.input(1) or node.attributes))

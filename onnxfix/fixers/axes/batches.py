@@ -8,23 +8,25 @@ from functools import partial
 from typing import TypeAlias
 
 from onnxfix.errors import UsageError
-from onnxfix.findings import shape_text
+from onnxfix.findings import count_text, names_text, shape_text
 from onnxfix.fixers.axes import request
 from onnxfix.fixers.axes.follow import Change
 from onnxfix.fixers.axes.freeing import follow_lengths, inline_calls, rewrites
 from onnxfix.fixers.axes.hard_coded import flattened, forced_sizes
-from onnxfix.fixers.axes.rows import RowFollower
-from onnxfix.fixers.axes.step import CallError, LostError, MixedError, Step
+from onnxfix.fixers.axes.rows import MixingFinder, RowFollower
+from onnxfix.fixers.axes.step import CallError, LostError, Step, StuckError
+from onnxfix.fixers.dim_changes import change_dims
 from onnxfix.fixers.rule import Context, Fault
 from onnxfix.graph.dims import unused_dim_names
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.types import declared
 from onnxfix.shapes import infer
 from onnxfix.shapes.call import replaced
+from onnxfix.shapes.expr import symbols
 from onnxfix.shapes.symbols import named, names_in
 
 Axes: TypeAlias = dict[str, int]  # the batch axis of each input
-_TRIAL_SIZE = 7  # at which a dynamic model is looked at
+_TRIAL_SIZE = 1031  # at which a dynamic model is looked at: a prime above any usual limit
 
 
 def free_batch(context: Context) -> list[Fault]:
@@ -48,8 +50,11 @@ def _free_all(context: Context) -> list[Fault]:
             "--dynamic-batch: the inputs' batches have different names; if they are one batch,"
             " give them one name with --dim, and else use --input-shape without --dynamic-batch"
         )
+    zeros = {name: at for name, at in axes.items() if _is_zero(context, name, at)}
+    if zeros and not sizes:
+        return list(_declare(context, zeros, request.batch_dim(context, axes)))
     try:
-        return _free_static(context, axes) if sizes else _free_declared(context, axes)
+        faults = _free_static(context, axes) if sizes else _free_declared(context, axes)
     except CallError:
         raise
     except LostError as error:
@@ -57,6 +62,12 @@ def _free_all(context: Context) -> list[Fault]:
         if len(axes) > 1:
             message += ". If an input has its batch elsewhere, or none, give its --input-shape"
         raise UsageError(message) from error
+    return [*faults, *_pin_named(context, axes)]
+
+
+def _is_zero(context: Context, name: str, axis: int) -> bool:
+    """Some exporters write 0 for a dynamic batch. Once it has a name, the next round goes on."""
+    return request.exported(context, name, axis) == 0 and request.present(context, name, axis) == 0
 
 
 def _follow_leading(context: Context) -> list[Fault]:
@@ -84,7 +95,8 @@ def _free_static(context: Context, axes: Axes, is_sure: bool = True) -> list[Fau
     steps = follower.plan()
     if dynamic:
         _require_same_results(context, steps, dynamic)
-    return [*_declare(context, axes), *_report(context, follower, axes, steps)]
+    batch = request.batch_dim(context, axes)
+    return [*_declare(context, axes, batch), *_report(context, follower, axes, steps)]
 
 
 def _require_same_results(context: Context, steps: list[Step], dynamic: set[str]) -> None:
@@ -116,12 +128,10 @@ def _free_declared(context: Context, axes: Axes) -> list[Fault]:
 
 
 def _refuse_mixing(context: Context, axes: Axes) -> None:
-    try:
-        _follower(context, axes, _TRIAL_SIZE).plan()
-    except MixedError:
-        raise
-    except LostError:
-        return  # nothing is known against it
+    finder = MixingFinder(context.index, _changes(context, axes, _TRIAL_SIZE), {})
+    finder.is_one_batch = len(_names(context, axes)) == 1
+    with suppress(StuckError):  # it does not take that many rows, and nothing more is known
+        finder.plan()
 
 
 def _names(context: Context, axes: Axes) -> set[str]:
@@ -134,10 +144,8 @@ def _forced(context: Context, axes: Axes) -> dict[str, int]:
         return {}
     unpinned = {}
     for name, axis in axes.items():
-        fact, dim = (
-            context.facts.get(context.index.main, name),
-            request.dim_name(context, name, axis),
-        )
+        fact = context.facts.get(context.index.main, name)
+        dim = request.dim_name(context, name, axis)
         if dim and isinstance(fact.dim(axis), int):
             unpinned[name] = fact._replace(shape=replaced(fact.shape or (), axis, named(dim)))
     facts = infer(context.index, unpinned, context.scalars) if unpinned else context.facts
@@ -145,18 +153,29 @@ def _forced(context: Context, axes: Axes) -> dict[str, int]:
     return forced_sizes(context.index, facts, names) or flattened(context, names)
 
 
+def _changes(context: Context, axes: Axes, size: int) -> list[Change]:
+    symbol = named(unused_dim_names(context.index).fresh("batch"))
+    return [Change(name, axis, size, symbol) for name, axis in axes.items()]
+
+
 def _follower(context: Context, axes: Axes, size: int) -> RowFollower:
-    symbol, batch = (
-        named(unused_dim_names(context.index).fresh("batch")),
-        request.batch_dim(context, axes),
-    )
-    changes = [Change(name, axis, size, symbol) for name, axis in axes.items()]
-    pins = {symbol.text: batch} if isinstance(batch, int) else {}
+    changes, batch = _changes(context, axes, size), request.batch_dim(context, axes)
+    pins = dict.fromkeys(symbols(changes[0].new), batch) if isinstance(batch, int) else {}
     return RowFollower(context.index, changes, pins)
 
 
-def _declare(context: Context, axes: Axes) -> Iterator[Fault]:
-    batch = request.batch_dim(context, axes)
+def _pin_named(context: Context, axes: Axes) -> Iterator[Fault]:
+    """`--dim batch=4` also means a batch that the file calls otherwise."""
+    if (asked := request.asked_batch(context)) is None:
+        return
+    dims = {request.present(context, name, axis) for name, axis in axes.items()}
+    changes = {dim: asked for dim in dims if isinstance(dim, str) and dim != asked}
+    if changes:
+        message = f"it is the batch; make it {asked}"
+        yield Fault(f"dim {names_text(sorted(changes))}", message, partial(change_dims, changes))
+
+
+def _declare(context: Context, axes: Axes, batch: int | str) -> Iterator[Fault]:
     verb = "pin" if isinstance(batch, int) else "free"
     for entry in context.model.graph.input:
         old, axis = declared(entry.type), axes.get(entry.name)
@@ -173,7 +192,8 @@ def _report(context: Context, follower: RowFollower, axes: Axes, steps: list[Ste
     places = follower.places
     outputs = {name: places[name].axis for name in context.index.main.outputs if name in places}
     record = partial(_record, context, axes, outputs, follower.batch.size)
-    return [Fault("the batch", "follow it through the graph", record), *rewrites(steps)]
+    message = f"rewrite {count_text(len(steps), 'node')} for it" if steps else "all nodes take it"
+    return [Fault("the batch", message, record), *rewrites(steps)]
 
 
 def _record(context: Context, inputs: Axes, outputs: Axes, size: int | None, _: Editor) -> None:

@@ -71,19 +71,19 @@ class Follower:
         self.old.enter(scope, before)
         self.new.enter(scope, after)
         self.facts.values[scope] = after
-        for node in scope.nodes:
-            try:
-                facts = self._visit(node)
-            except LostError as error:
-                error.node = error.node or node
-                raise
-            after.update(zip(node.outputs, facts, strict=False))
-            after.pop("", None)
-            if scope is self.index.main:
-                for name in filter(None, node.outputs):
-                    self.sizes.note(name, after.get(name, UNKNOWN))
-        self.old.stack.pop()
-        self.new.stack.pop()
+        try:
+            for node in scope.nodes:
+                after.update(zip(node.outputs, self._visit(node), strict=False))
+                after.pop("", None)
+                if scope is self.index.main:
+                    for name in filter(None, node.outputs):
+                        self.sizes.note(name, after.get(name, UNKNOWN))
+        except LostError as error:
+            error.node = error.node or node
+            raise
+        finally:
+            self.old.stack.pop()
+            self.new.stack.pop()
 
     def _visit(self, node: Node) -> list[Fact]:
         old, visits = [self.old.lookup(name) for name in node.inputs], len(self.old.visits)
@@ -96,7 +96,7 @@ class Follower:
             return was
         was += [UNKNOWN] * (len(node.outputs) - len(was))
         step = self.steps[node] = Step(node, self.op.patch(node), old, was)
-        facts = self._adapted(step, dict(self.old.visits[visits:]))
+        facts = self.pass_node(step, dict(self.old.visits[visits:]))
         facts = facts + [UNKNOWN] * (len(node.outputs) - len(facts))
         if step.reason and node.scope is not self.index.main:
             raise LostError("it holds the old size, and subgraphs are not rewritten")
@@ -105,7 +105,8 @@ class Follower:
                 self.reached.add(name)
         return facts
 
-    def _adapted(self, step: Step, old_bodies: dict[Scope, Env]) -> list[Fact]:
+    def pass_node(self, step: Step, old_bodies: dict[Scope, Env]) -> list[Fact]:
+        """The new facts of the outputs of any kind of node."""
         node = step.node
         if callee := self.index.callee(node):
             return self._call(step, callee)

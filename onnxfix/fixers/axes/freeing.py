@@ -50,8 +50,10 @@ def follow_lengths(context: Context, axes: Axes, held: list[Change], finish: Rep
     except LostError as error:
         if pins and any(conflict.node is error.node for conflict in context.facts.conflicts):
             return []  # the rule for contradictions gives both sizes
-        raise UsageError(f"--input-shape cannot change {what}. At {error.node}, {error}") from error
-    summary = Fault(what, "follow it through the graph", finish if steps else None)
+        cause = f"At {error.node}, {error}" if error.node else f"In the result, {error}"
+        raise UsageError(f"--input-shape cannot change {what}. {cause}") from error
+    message = f"rewrite {count_text(len(steps), 'node')} for the new size"
+    summary = Fault(what, message, finish if steps else None)
     if follower.unknown:
         summary.message = f"what {follower.unknown[0]} does with another size is not known"
         summary.severity = "warning"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Index, Node
@@ -51,12 +51,12 @@ def _batch_names(context: Context) -> set[str]:
 
 
 def flattened(context: Context, batches: set[str]) -> dict[str, int]:
-    """Batches that a Reshape folds into one row, while an output is declared to keep them."""
-    names = {
-        name_of(context.facts.input(node).dim(0) or 0)
-        for node, target in _constant_reshapes(context)
-        if target[0] == 1 and -1 in target
-    }
+    """Batches that a Reshape or Resize makes one row, while an output is declared to keep them."""
+    nodes = [
+        node for node, target in _constant_reshapes(context) if target[0] == 1 and -1 in target
+    ]
+    nodes += [n for n in context.index.nodes("Resize") if context.facts.input(n, 3).first == 1]
+    names = {name_of(context.facts.input(node).dim(0) or 0) for node in nodes}
     if batches.isdisjoint(names):
         return {}
     claims = [claim for claim in context.claims if claim.is_model_output and claim.fact.dim(0) == 1]
@@ -65,16 +65,15 @@ def flattened(context: Context, batches: set[str]) -> dict[str, int]:
 
 
 def _loses(context: Context, node: Node, batch: Expr) -> bool:
-    """Whether the batch goes in on an axis of its own, and does not come out so."""
-
-    def holds(dims: tuple[Dim, ...] | None) -> bool:
-        return any(batch.text in symbols(dim) for dim in dims or ())
-
-    source = context.facts.input(node).shape
+    """Whether the batch goes in and does not come out, or not first if it had its own axis."""
+    source = context.facts.input(node).shape or ()
     result = context.facts.get(node.scope, node.outputs[0]).shape or ()
-    return holds(source) and (
-        not holds(result) or (batch in (source or ()) and not holds(result[:1]))
-    )
+    kept = result[:1] if batch in source else result
+    return _holds(source, batch) and not _holds(kept, batch)
+
+
+def _holds(dims: Iterable[Dim], batch: Expr) -> bool:
+    return any(batch.text in symbols(dim) for dim in dims)
 
 
 @rule("hard-coded-batch", "warning")

@@ -6,37 +6,43 @@ run is refused.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
-from onnxfix.fixers.axes import layers
+from onnxfix.fixers.axes import fitted, layers
+from onnxfix.fixers.axes.fitted import Lengths
 from onnxfix.fixers.axes.signatures import Signature
-from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.fixers.axes.sizes import Sizes
+from onnxfix.fixers.axes.step import Cut, LostError, Step
+from onnxfix.fixers.axes.tables import is_uniform
 from onnxfix.graph.roles import SETTINGS
 from onnxfix.shapes.expr import Dim
 
-Lengths: TypeAlias = Mapping[int, int]  # what the changed axes of the first input were, by axis
 Doubt: TypeAlias = Callable[[Step, Lengths], Iterator[str]]
 _FEW = 2  # elements at the start of an axis, as for a class token
-_SMALL_MAP = 7  # what adaptive pooling is asked for
 # Their signatures leave axes untied that do belong together.
-_PARTLY_SIGNED = {*layers.NORMS, *layers.FIRST_AXIS}.difference(layers.IMAGE_LAYERS)
+_PARTLY_SIGNED = {*layers.NORMS, *layers.FIRST_AXIS} - {
+    *layers.IMAGE_LAYERS,
+    "com.microsoft.FusedConv",
+}
 
 
-def check(step: Step, signature: Signature | None) -> None:
-    op = step.node.op
+def check(step: Step, signature: Signature | None, sizes: Sizes) -> None:
+    op, doubts = step.node.op, []
     lengths = {axis: old for axis, old in step.changed().items() if isinstance(old, int)}
-    doubts = [_DOUBTS[op](step, lengths)] if lengths and op in _DOUBTS else []
-    if signature is None or (op in _PARTLY_SIGNED and "Conv" not in op):
+    if lengths and op in _DOUBTS:
+        doubts.append(_DOUBTS[op](step, lengths))
+    if lengths and op in fitted.WINDOWED:
+        doubts.append(fitted.same_padding(step, lengths, sizes))
+    if signature is None or op in _PARTLY_SIGNED:
         doubts.append(_untied(step, signature))
     if signature and signature.broadcasts:
         doubts.append(_single_steps(step, signature))
     if op == "Concat":
         doubts.append(_concat(step))
     if doubt := next(chain(*doubts), None):
-        raise LostError(f"{doubt}, so an export for another size may differ")
+        raise LostError(f"{doubt}, which may suit that size only; export it with a dynamic axis")
 
 
 def check_blindly(step: Step, name: str, old_sizes: Collection[Dim]) -> None:
@@ -78,40 +84,39 @@ def _single_steps(step: Step, signature: Signature) -> Iterator[str]:
 
 def _concat(step: Step) -> Iterator[str]:
     axis, positions = step.node.get("axis") % step.rank(), range(len(step.old))
-    lengths = {step.changed(at).get(axis) for at in positions}
+    lengths = {step.changed(at)[axis] for at in positions if axis in step.changed(at)}
     for at in positions:
         if step.shape(at)[axis] in lengths and axis not in step.changed(at):
             yield f"{step.name(at)} is as long as what it is joined to"
-
-
-def follows_from(number: object, length: object) -> bool:
-    """Whether it is the length or the last index, or divides by one of them."""
-    if not isinstance(number, int | float) or not isinstance(length, int):
-        return False
-    return any(is_about(number, n) for n in (length, length - 1) if n > 1)
-
-
-def is_about(number: float, size: float) -> bool:
-    """The size or its inverse, as float16 may hold it."""
-    return any(math.isclose(abs(number), each, rel_tol=6e-4) for each in (size, 1 / size))
+    last = step.value(positions[-1])
+    if lengths and last.is_constant and last.shape[axis] != 1 and is_uniform(last, axis):
+        yield f"{last.label} may fill axis {axis} up to a round size"
 
 
 def _is_near_an_end(index: Any, length: int) -> bool:
-    if not isinstance(index, int):
+    """So that it is the same at any length. The middle of a short axis is not."""
+    if not isinstance(index, int) or index in (0, -1):
         return True
-    return index == 0 or (index <= _FEW and 2 * abs(index) < length) or index == -1
+    return index <= _FEW and abs(index) < length // 2
 
 
 def _slice(step: Step, lengths: Lengths) -> Iterator[str]:
-    computed = {at for at in (1, 2) if not step.is_fixed(at)}
-    for axis, start, end, _ in step.cuts():
-        if not (length := lengths.get(axis)):
-            continue
-        is_crop = isinstance(start, int) and end == -start
-        for position, bound in ((1, start), (2, end)):
-            is_past = isinstance(bound, int) and not -length <= bound < length
-            if not (position in computed or is_crop or is_past or _is_near_an_end(bound, length)):
-                yield f"it cuts axis {axis} at {bound} of {length}"
+    for cut in step.cuts():
+        if length := lengths.get(cut.axis):
+            for bound in _fixed_bounds(step, cut, length):
+                if abs(bound) <= length + 1 and not _is_near_an_end(bound, length):
+                    yield f"it cuts axis {cut.axis} at {bound} of {length}"
+
+
+def _fixed_bounds(step: Step, cut: Cut, length: int) -> Iterator[int]:
+    """Those that stay as they are, unless they crop both ends alike."""
+    if isinstance(cut.start, int) and cut.end == -cut.start:
+        return
+    if isinstance(cut.start, int) and step.is_fixed(1):
+        yield cut.start
+    runs_to_the_end = cut.end == length and length > 1  # [:1] may as well be the first alone
+    if isinstance(cut.end, int) and step.is_fixed(2) and not runs_to_the_end:
+        yield cut.end
 
 
 def _gather(step: Step, lengths: Lengths) -> Iterator[str]:
@@ -124,30 +129,9 @@ def _gather(step: Step, lengths: Lengths) -> Iterator[str]:
         axis = (first + coordinate) % step.rank()
         if length := lengths.get(axis):
             picked = (indices.fact.ints or [])[coordinate::depth]
-            if not picked or not all(_is_near_an_end(index, length) for index in picked):
+            is_near = all(_is_near_an_end(index, length) for index in picked)
+            if not picked or not is_near or length - 1 in picked:
                 yield f"it has constant indices into axis {axis}, which was {length}"
-
-
-def _pool(step: Step, lengths: Lengths) -> Iterator[str]:
-    node, kernel = step.node, step.node.get("kernel_shape")
-    strides = node.get("strides") or [1] * len(kernel)
-    for axis, (window, stride) in enumerate(zip(kernel, strides, strict=True), 2):
-        length = lengths.get(axis, 0)
-        is_coarse = window == stride and window > 3 and 0 < length <= _SMALL_MAP * window
-        is_whole = window == length and window > _FEW and step.result[axis] == 1
-        if is_whole or (is_coarse and "Average" in node.op):
-            yield f"its window of {window} may have been chosen for a size of {length}"
-
-
-def _pad(step: Step, lengths: Lengths) -> Iterator[str]:
-    if not step.is_fixed(1):
-        return
-    for axis, (before, after) in step.pads().items():
-        length = lengths.get(axis, 0)
-        fills_up = before == 0 and after not in (None, 0, 1)
-        is_as_long = length > _SMALL_MAP and any(follows_from(n, length) for n in (before, after))
-        if length and (fills_up or is_as_long):
-            yield f"it pads axis {axis}, which was {length}, with {before} and {after}"
 
 
 def _softmax(step: Step, lengths: Lengths) -> Iterator[str]:
@@ -160,14 +144,6 @@ def _attention(step: Step, lengths: Lengths) -> Iterator[str]:
         yield "it was exported for one query, which needs no causal mask"
 
 
-def _fixed_result(step: Step, lengths: Lengths) -> Iterator[str]:
-    node = step.node
-    told = {"Col2Im": 1, "MaxUnpool": 2, "CenterCropPad": 1}.get(node.op)
-    is_told = told and node.input(told) and step.is_fixed(told)
-    if (is_told or node.get("output_shape")) and max(lengths) > 1:
-        yield "the size of its result is a constant"
-
-
 def _unstack(step: Step, lengths: Lengths) -> Iterator[str]:
     if (axis := step.node.get("axis", 0) % step.rank()) in lengths:
         yield f"it takes axis {axis} apart, which was {lengths[axis]}"
@@ -175,12 +151,13 @@ def _unstack(step: Step, lengths: Lengths) -> Iterator[str]:
 
 _DOUBTS: dict[str, Doubt] = {
     "Attention": _attention,
-    "Pad": _pad,
+    "Pad": fitted.filling_pad,
     "Slice": _slice,
     "Softmax": _softmax,
     "SplitToSequence": _unstack,
-    **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], _pool),
-    **dict.fromkeys(["CenterCropPad", "Col2Im", "ConvTranspose", "MaxUnpool"], _fixed_result),
+    **dict.fromkeys(fitted.POOLS, fitted.adaptive_pool),
+    **dict.fromkeys(["Resize", "Upsample"], fitted.odd_scale),
+    **dict.fromkeys(["CenterCropPad", "Col2Im", "ConvTranspose", "MaxUnpool"], fitted.fixed_result),
     **dict.fromkeys(["Gather", "GatherElements", "GatherND"], _gather),
     **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], _gather),
 }

@@ -12,9 +12,9 @@ from onnxfix.fixers.axes.regrow import Asked, Regrower
 from onnxfix.fixers.axes.scalars import Scalars
 from onnxfix.fixers.axes.signatures import signature_of
 from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.fixers.axes.stragglers import Stragglers
 from onnxfix.fixers.axes.told import Retelling
 from onnxfix.graph.index import Index, Node, Scope
-from onnxfix.graph.patch import MisfitError
 from onnxfix.shapes import UNKNOWN, Fact
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.walk import Env
@@ -30,8 +30,11 @@ class LengthFollower(Follower):
 
     def plan(self) -> list[Step]:
         steps = super().plan()
-        for name in self.index.main.outputs:
-            self._check_output(name)
+        before, _ = self.inputs
+        outputs = [self.op.value(name) for name in self.index.main.outputs]
+        for output in outputs:
+            self.retelling.note_sizes(before.get(output.name, UNKNOWN), output.fact)
+        Stragglers(self.regrower, self.retelling.seen).refuse(self.steps.values(), outputs)
         return steps
 
     def adapt(self, step: Step) -> list[Fact]:
@@ -77,7 +80,7 @@ class LengthFollower(Follower):
 
     def _rewrite(self, step: Step) -> None:
         signature = signature_of(step)
-        leftovers.check(step, signature)
+        leftovers.check(step, signature, self.sizes)
         if signature:
             self.regrower.tie(step, signature, _spread_sizes(step))
         self.retelling.rewrite(step)
@@ -91,7 +94,6 @@ class LengthFollower(Follower):
             return
         old, new = step.setting(1, "shape"), step.patch.fact(1).value or ()
         computed = [at for at, dim in enumerate(new) if dim is None or dim != old[at]]
-
         if shape and all(shape[at] == as_it_is[at] for at in computed):
             self.sizes.retarget(step, shape, "let its target follow the input")
         elif computed or self._is_open(step, factors, old):
@@ -107,8 +109,8 @@ class LengthFollower(Follower):
         if len(factors) != 1 or -1 not in written:
             return False
         factor, axis = factors[0], written.index(-1)
-        if factor.was_single:  # any other 1 in the target could be it as well
-            is_doubtful = step.result.count(1) > 1 and axis not in step.changed()
+        if factor.was_single:  # a 1 in the target could be it as well
+            is_doubtful = 1 in written
         else:
             is_doubtful = any(dim != 1 and dim in self.retelling.seen for dim in written)
         return not is_doubtful and is_open_at(factor, step.result, axis)
@@ -124,21 +126,6 @@ class LengthFollower(Follower):
                     disputed.add(sizes)
         if agreed := {sizes: kept[sizes] for sizes in kept.keys() - disputed}:
             self.merged.update(dict.fromkeys(step.node.outputs, agreed))
-
-    def _check_output(self, name: str) -> None:
-        """An output that was spread to the old size may have been meant to follow the new one."""
-        output, seen = self.op.value(name), self.retelling.seen
-        for axis, size in enumerate(output.fact.shape or ()):
-            if size == 1 or not isinstance(size, int) or size not in seen:
-                continue
-            try:
-                self.regrower.regrow(output, {axis: min(seen[size], key=str)})
-            except (LostError, MisfitError):
-                continue  # weights give it that size
-            raise LostError(
-                f"axis {axis} of the output stays {size}, though it may be meant to follow",
-                self.index.main.producer(name),
-            )
 
 
 def _inputs(body: Scope, env: Env) -> Env:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxfix.fixers.axes.place import Batch, Place, Places, places_in
-from onnxfix.fixers.axes.regrow import elements
 from onnxfix.fixers.axes.signatures import Label, Signature, signature_of
 from onnxfix.fixers.axes.stacked import STACKERS, Stack
-from onnxfix.fixers.axes.step import LostError, MixedError, Step
+from onnxfix.fixers.axes.step import CrossedError, LostError, MixedError, Step
+from onnxfix.fixers.axes.tables import is_uniform
 from onnxfix.graph.patch import Value
 from onnxfix.shapes.call import replaced
 from onnxfix.shapes.expr import LARGEST_SIZE, Dim, product
 
+_MOVES = ("Concat", "Pad", "Slice", "Split", "Tile")
 _FOLLOW = "let its result follow the batch"
 
 
@@ -55,6 +56,8 @@ def pass_through(step: Step, batch: Batch, places: Places) -> list[Place]:
     label, outer = held.pop()
     if not held and label is not None and passage.suits(label):
         return passage.along(label, outer, all(place.is_chosen for place in places.values()))
+    if batch.size != 1 and passage.is_crossed():
+        raise CrossedError("it mixes rows, since each row meets all others")
     if step.node.op in STACKERS:
         return Stack(step, batch, places).apply()
     for label in signature.outputs[0]:
@@ -77,13 +80,20 @@ class _Passage:
         labels = self.signature.inputs[position]
         return labels[self.places[position].axis] if labels else None
 
+    def is_crossed(self) -> bool:
+        """Whether the result has the batch on two axes."""
+        labels = {self.label(at) for at in self.places}
+        return sum(map(self.signature.is_parallel, labels)) > 1
+
     def refuse_mixing(self) -> None:
         """A node that works along the batch axis itself was not meant to be run row by row."""
         step, op = self.step, self.step.node.op
         picks = op.startswith(("Gather", "Scatter"))
         for at, place in self.places.items():
             is_alone = step.old[at].dim(place.axis) == self.batch.size and not place.is_chosen
-            if not is_alone or self.signature.is_parallel(self.label(at)):
+            # With several rows, a merged axis holds them all. Only a move may keep them apart.
+            is_merged = self.batch.size != 1 and not picks and op not in _MOVES
+            if not (is_alone or is_merged) or self.signature.is_parallel(self.label(at)):
                 continue
             if picks and step.rank(1) and self.batch.may_move:
                 continue  # it lists row 0, as it would list each row of a larger batch
@@ -135,7 +145,7 @@ class _Passage:
         x, shape = self.step.value(position), self.step.shape(position)
         if self.batch.size == 1:
             return self.batch.repeat(x, shape, place)
-        if not _is_uniform(x, place.axis):
+        if not is_uniform(x, place.axis):
             raise LostError(f"{self.step.name(position)} is not the same for each row")
         row = self.step.op.Gather(x, [0], axis=place.axis)
         return self.batch.sizes.expand(row, self.batch.grown(shape, place.axis))
@@ -161,15 +171,3 @@ class _Passage:
             whole = {"start": 0, "end": LARGEST_SIZE}
             cuts = [cut._replace(**whole) if cut.axis == axis else cut for cut in step.cuts()]
             step.replace([self.batch.sizes.slice(step.value(), cuts)], "let it take all rows")
-
-
-def _is_uniform(x: Value, axis: int) -> bool:
-    """Whether it is the same all along that axis."""
-    producer, source = x.builder.scope.producer(x.name), x
-    if producer and producer.op == "ConstantOfShape":
-        return True
-    if producer and producer.op == "Expand":
-        source = x.builder.value(producer.input(0))
-        axis -= x.rank - source.rank
-    array = elements(source)
-    return array is not None and (axis < 0 or bool((array == array.take([0], axis)).all()))

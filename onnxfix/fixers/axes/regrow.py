@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from onnxfix.fixers.axes.leftovers import follows_from
 from onnxfix.fixers.axes.place import places_in
+from onnxfix.fixers.axes.scalars import follows_from
 from onnxfix.fixers.axes.signatures import SUMMED, Label, Signature, signature_of
 from onnxfix.fixers.axes.sizes import Sizes, with_shape
 from onnxfix.fixers.axes.step import LostError, Step
-from onnxfix.graph.dtypes import BOOL, INT64
+from onnxfix.fixers.axes.tables import Wanted, elements, is_first_position, remake, resized
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Value
 from onnxfix.shapes.expr import Dim, product
 from onnxfix.shapes.facts import Shape
 
-Wanted: TypeAlias = Mapping[int, Dim]  # the new sizes, by axis
 Asked: TypeAlias = Mapping[Label, tuple[Dim, Dim]]  # the old and the new sizes
-_ELEMENTS = 1 << 22  # of a constant that is read
 _DEPTH = 100  # nodes between a tensor and the constants that it is made from
-
-
-def elements(x: Value) -> NDArray[Any] | None:
-    is_small = x.tensor is not None and math.prod(x.tensor.dims) <= _ELEMENTS
-    return x.array() if is_small else None
-
-
-def _with(shape: Shape, wanted: Wanted) -> Shape:
-    return tuple(wanted.get(axis, dim) for axis, dim in enumerate(shape))
 
 
 def _fixed(x: Value, wanted: Wanted) -> LostError:
@@ -92,91 +77,35 @@ class Regrower:
             self._origins[self._made[key]] = x, wanted
         return self._made[key]
 
-    # Constants that have one reading.
+    def remade(self) -> set[str]:
+        return {name for name, _ in self._made}
 
     def _constant(self, x: Value, wanted: Wanted) -> Value:
         array = elements(x)
         if array is None or not array.size or array.dtype.kind not in "biuf":
             raise _fixed(x, wanted)
-        varying = [axis for axis in range(array.ndim) if (array != array.take([0], axis)).any()]
-        core = array[tuple(np.s_[:] if at in varying else np.s_[:1] for at in range(array.ndim))]
-        if set(varying).isdisjoint(wanted):
-            grown = self._uniform(x, array, wanted)
-        elif len(varying) == 1:
-            grown = self._positions(x, core, varying[0], wanted)
-        elif len(varying) == 2:
-            wanted = self._both_sides(array.shape, varying, wanted)
-            grown = self._triangle(x, core, varying, wanted)
-        else:
-            grown = None
-        if grown is None:
+        if (table := remake(self.sizes, array, wanted)) is None:
             raise LostError(f"{_fixed(x, wanted)}, with values that were worked out for that size")
-        return self.sizes.expand(grown, _with(x.shape, wanted))
-
-    def _uniform(self, x: Value, array: NDArray[Any], wanted: Wanted) -> Value | None:
-        first = array[tuple(np.s_[:1] if at in wanted else np.s_[:] for at in range(array.ndim))]
-        for length in (array.shape[axis] for axis in wanted):
-            if length == 1 and array.dtype.kind == "i":
-                return None  # it may be the first of many positions
-            if first.size == 1 and follows_from(first.item(), length):
-                return None
-        return self.op.const(first)
-
-    def _positions(self, x: Value, core: NDArray[Any], axis: int, wanted: Wanted) -> Value | None:
-        start = core.flat[0].item()
-        is_counting = np.array_equal(core.ravel(), start + np.arange(core.size))
-        if x.dtype == BOOL or not is_counting or not _is_first_position(start, core.size):
-            return None
-        counted = self.sizes.count(wanted[axis])
-        counted = with_shape(counted + int(start) if start else counted, counted.shape)
-        shape = _with(core.shape, {axis: wanted[axis]})
-        return self.op.cast(self.sizes.reshape(counted, shape), x.dtype)
-
-    def _both_sides(self, shape: Shape, axes: list[int], wanted: Wanted) -> Wanted:
-        rows, columns = axes
-        side = wanted.get(rows, wanted.get(columns, 0))
-        return {rows: side, columns: side, **wanted} if shape[rows] == shape[columns] else wanted
-
-    def _triangle(
-        self, x: Value, core: NDArray[Any], axes: list[int], wanted: Wanted
-    ) -> Value | None:
-        """A causal mask: one value up to the diagonal that ends in the corner, and one above it."""
-        matrix, sizes, op = core.squeeze(), self.sizes, self.op
-        (height, width), below, above = matrix.shape, matrix[-1, 0], matrix[0, -1]
-        for shift in (0, -1):
-            is_below = np.tri(height, width, width - height + shift, dtype=bool)
-            if wanted.keys() >= set(axes) and (matrix == np.where(is_below, below, above)).all():
-                rows, columns = (wanted[axis] for axis in axes)
-                last, offset = sizes.count(rows), columns - rows + shift
-                last = last + sizes.scalar(offset) if offset != 0 else last
-                is_above = op.Greater(sizes.count(columns), op.Unsqueeze(last, [1]))
-                # Where has no kernel for most types, and Gather has one for all.
-                mask = op.Gather(np.array([below, above]), op.Cast(is_above, to=INT64))
-                shape = _with(core.shape, dict(zip(axes, (rows, columns), strict=True)))
-                return sizes.reshape(with_shape(mask, (rows, columns)), shape)
-        return None
-
-    # Tensors that nodes make.
+        return table
 
     def _again(self, x: Value, wanted: Wanted) -> Value:
         node = self.op.scope.producer(x.name)
         if node is None:
             raise LostError(f"{_fixed(x, wanted)}; give that input a new shape too")
-        step, shape = self.step_of(node), _with(x.shape, wanted)
+        step, shape = self.step_of(node), resized(x.shape, wanted)
         made = None
         if len(node.outputs) == 1 and step.patch.replacement is None:
             made = self._sized(step, x, wanted) or self._tied(step, wanted)
         if made is None or len(made.fact.shape or ()) != len(shape):
             raise _fixed(x, wanted)
-        pairs = list(enumerate(zip(made.shape, shape, strict=True)))
-        others = {
-            at: new for at, (new, old) in pairs if at not in wanted and new in wanted.values()
-        }
-        return with_shape(made, _with(shape, others))
+        for axis, dim in enumerate(made.shape):
+            if axis not in wanted and dim in wanted.values():  # the other side of a mask
+                shape = resized(shape, {axis: dim})
+        return with_shape(made, shape)
 
     def _sized(self, step: Step, x: Value, wanted: Wanted) -> Value | None:
         """By an operator that is told the size of its result."""
-        node, op, sizes, shape = step.node, self.op, self.sizes, _with(x.shape, wanted)
+        node, op, sizes, shape = step.node, self.op, self.sizes, resized(x.shape, wanted)
         if node.op == "ConstantOfShape":
             fill = step.was[0].first
             if any(follows_from(fill, x.shape[axis]) for axis in wanted):
@@ -184,7 +113,7 @@ class Regrower:
             return op.again(step.patch, sizes.vector(shape))[0]
         if node.op == "Range":
             start, stride = step.patch.fact(0).first, step.patch.fact(2).first
-            if stride != 1 or not _is_first_position(start, x.number(0)):
+            if stride != 1 or not is_first_position(start, x.number(0)):
                 return None
             limit = op.cast(sizes.scalar(wanted[0] + int(start)), x.dtype)
             return with_shape(op.Range(step.value(), limit, step.value(2)), shape)
@@ -203,9 +132,9 @@ class Regrower:
                 return None
             passed[places[0].axis] = dim
         grown = self.regrow(source, passed)
-        if grown.shape != _with(source.shape, passed):
+        if grown.shape != resized(source.shape, passed):
             return None
-        return self.sizes.reshape(grown, _with(x.shape, wanted))
+        return self.sizes.reshape(grown, resized(x.shape, wanted))
 
     def _cut(self, step: Step, wanted: Wanted) -> Value | None:
         """The start of a longer table."""
@@ -231,27 +160,28 @@ class Regrower:
         is_tiled = node.op == "Tile" and all(step.shape()[axis] == 1 for axis in wanted)
         if len(asked) < len(wanted) and not is_tiled:
             return None
-        made = self.op.value(node.outputs[0])
         self.tie(step, signature, asked)
         lengths = {step.result[axis] for axis in wanted}
         kept = [x for at in signature.inputs if (x := step.value(at)).name]
         if len(kept) < len(signature.inputs) and any(self._rests_on(x, lengths) for x in kept):
             return None
-        if node.op == "Expand":
-            x = step.value()
-            padded = (*[1] * (made.rank - x.rank), *x.shape)
-            own = {axis: dim for axis, dim in enumerate(padded) if dim != 1}
-            step.patch.set_input(1, self.sizes.vector(_with(made.shape, own | dict(wanted))))
-        elif is_tiled:
-            repeats = _with(step.value(1).fact.value or (), wanted)
-            step.patch.set_input(1, self.sizes.vector(repeats))
-        elif node.op == "Slice":
+        if node.op == "Slice":
             cuts = [cut for cut in step.cuts() if cut.axis not in wanted]
             return self.sizes.slice(step.value(), cuts) if cuts else self.op.Identity(step.value())
+        if node.op == "Expand" or is_tiled:
+            step.patch.set_input(1, self.sizes.vector(self._spread(step, wanted)))
         result = self.op.again(step.patch, *step.patch.inputs)[0]
         if result and any(result.fact.dim(axis) != dim for axis, dim in wanted.items()):
             return None
         return result
+
+    def _spread(self, step: Step, wanted: Wanted) -> Shape:
+        """The new repeats of a Tile, or target of an Expand."""
+        if step.node.op == "Tile":
+            return resized(step.value(1).fact.value or (), wanted)
+        x, result = step.value(), self.op.value(step.node.outputs[0])
+        own = {axis: dim for axis, dim in enumerate(x.shape, result.rank - x.rank) if dim != 1}
+        return resized(result.shape, {**own, **wanted})
 
     def _rests_on(self, x: Value, lengths: set[Dim]) -> bool:
         """Whether what stays as it is may come from a length, as in `positions / positions[-1]`."""
@@ -267,8 +197,3 @@ class Regrower:
             seen.update(sources)
             names += sources
         return False
-
-
-def _is_first_position(start: object, count: int) -> bool:
-    """Positions start at 0, or just after it. Another start may depend on the length."""
-    return start in (0, 1, 2) and count > 2 and start != count - 1

@@ -8,7 +8,7 @@ from onnxfix.fixers.axes.follow import Change, Follower
 from onnxfix.fixers.axes.passage import pass_through, reshape
 from onnxfix.fixers.axes.place import Batch, Place
 from onnxfix.fixers.axes.sizes import with_shape
-from onnxfix.fixers.axes.step import CallError, LostError, Step
+from onnxfix.fixers.axes.step import CallError, CrossedError, LostError, MixedError, Step
 from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.index import Index, Scope
 from onnxfix.graph.roles import SETTINGS
@@ -57,8 +57,10 @@ class RowFollower(Follower):
     def enter_function(self, step: Step, callee: Scope, before: Env, after: Env) -> list[Fact]:
         outer, arguments = self.places, zip(callee.inputs, step.node.inputs, strict=False)
         self.places = {formal: outer[name] for formal, name in arguments if name in outer}
-        facts = super().enter_function(step, callee, before, after)
-        inner, self.places = self.places, outer
+        try:
+            facts = super().enter_function(step, callee, before, after)
+        finally:
+            inner, self.places = self.places, outer
         return self._leave(step, [inner.get(name) for name in callee.outputs], facts)
 
     def _leave(
@@ -132,3 +134,19 @@ class RowFollower(Follower):
                 raise LostError("it computes with the batch size")
             frozen = self.sizes.reshape(self.sizes.vector(old.value), step.shape(at))
             step.put(at, step.op.cast(frozen, old.dtype), "give it the sizes of one row")
+
+
+class MixingFinder(RowFollower):
+    """For a model that takes any batch. Where the batch is lost, the rest is still looked at."""
+
+    is_one_batch = True  # else rows may meet those of another batch, as texts meet images
+
+    def pass_node(self, step: Step, old_bodies: dict[Scope, Env]) -> list[Fact]:
+        try:
+            return super().pass_node(step, old_bodies)
+        except MixedError:
+            raise
+        except LostError as error:
+            if isinstance(error, CrossedError) and self.is_one_batch:
+                raise MixedError(str(error), error.node) from error
+            return step.was

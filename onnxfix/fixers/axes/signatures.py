@@ -181,9 +181,9 @@ def scaled(step: Step) -> Signature | None:
     if node.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
         return None
     changed = {axis for axis, dim in enumerate(shape) if dim != step.result[axis]}
-    scales = node.get("scales") or step.old[min(2, len(step.old) - 1)].value or ()
     axes = node.get("axes") or range(len(shape))
-    changed.update(axis for axis, scale in zip(axes, scales, strict=False) if scale != 1)
+    factors = (step.old[1].value or ()) if node.op == "Tile" else step.scales
+    changed.update(axis for axis, factor in zip(axes, factors, strict=False) if factor != 1)
     return alike(step, without(len(shape), changed))
 
 

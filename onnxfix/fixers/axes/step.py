@@ -26,6 +26,10 @@ class MixedError(LostError):
     """The node is known to combine rows of a batch, or to drop some."""
 
 
+class CrossedError(LostError):
+    """The batch meets itself on another axis."""
+
+
 class CallError(LostError):
     """An axis enters a local function, which has to be inlined first."""
 
@@ -134,6 +138,11 @@ class Step:
         """Whether a Resize is told the very sizes of its result."""
         policy = self.node.get("keep_aspect_ratio_policy", b"stretch")
         return bool(policy == b"stretch" and self.node.input(3) and self.shape(3) != (0,))
+
+    @property
+    def scales(self) -> Sequence[Any]:
+        """Of a Resize or an Upsample, as far as they are proven."""
+        return self.node.get("scales") or self.old[min(2, len(self.old) - 1)].value or ()
 
     def pads(self) -> dict[int, tuple[Any, Any]]:
         """What a Pad adds before and after each axis."""

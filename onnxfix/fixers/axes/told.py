@@ -8,8 +8,10 @@ from onnxfix.fixers.axes.layers import IMAGE_LAYERS
 from onnxfix.fixers.axes.signatures import RECURRENT
 from onnxfix.fixers.axes.sizes import Sizes
 from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.shapes import Fact
 from onnxfix.shapes.expr import LARGEST_SIZE, Dim, total
 
+_MAP_READERS = {*IMAGE_LAYERS, "Resize"}
 _FOLLOW = "let its sizes follow the input"
 
 
@@ -29,11 +31,14 @@ class Retelling:
         }
 
     def note(self, step: Step) -> None:
-        for at in range(len(step.old)):
-            for axis, old in step.changed(at).items():
-                new = step.value(at).shape[axis]
+        for before, after in zip(step.old, step.new, strict=True):
+            self.note_sizes(before, after, step.node.op in _MAP_READERS)
+
+    def note_sizes(self, before: Fact, after: Fact, is_map: bool = False) -> None:
+        for axis, (old, new) in enumerate(zip(before.shape or (), after.shape or (), strict=False)):
+            if old != new:
                 self.seen[old].add(new)
-                if step.node.op in IMAGE_LAYERS or step.node.op == "Resize":
+                if is_map:
                     self._maps[axis, old].add(new)
 
     def rewrite(self, step: Step) -> None:
@@ -53,7 +58,6 @@ class Retelling:
         if step.setting(1, "axes"):
             return
         ones = [axis for axis, dim in enumerate(step.shape()) if dim == 1]
-
         if not set(ones).isdisjoint(step.changed()):
             raise LostError("it drops an axis that is no longer 1")
         squeezed = step.op.Squeeze(step.value(), ones) if ones else step.value()
@@ -85,16 +89,17 @@ class Retelling:
         old, length = step.setting(1, "split"), step.shape()[axis]
         if not old and length != len(node.outputs):
             return
-        readings = [self.seen.get(size, ()) if size != 1 else () for size in old]
-        parts = [
-            min(new, key=str) if len(new) == 1 else size
-            for size, new in zip(old, readings, strict=True)
-        ]
+        parts = [self._successor(size) for size in old]
         if total(parts) != step.value().shape[axis]:
             raise LostError(f"it cuts axis {axis} into parts that add up to {length}")
         if not node.input(1):
             raise LostError("its sizes are an attribute; with --opset 13 they can be rewritten")
         step.put(1, self.sizes.vector(parts), _FOLLOW)
+
+    def _successor(self, size: Dim) -> Dim:
+        """What an old size has become, if that is one thing."""
+        readings = list(self.seen.get(size, ()))
+        return readings[0] if len(readings) == 1 and size != 1 else size
 
     def _resize(self, step: Step) -> None:
         given = step.patch.fact(3).value

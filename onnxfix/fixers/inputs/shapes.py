@@ -118,8 +118,8 @@ def dim(context: Context) -> Faults:
     for name, value in changes.items():
         if is_misspelled(value):
             raise UsageError(f"--dim {name}={value}: give a size of 0 or more, or a real name")
-    if context.options.dynamic_batch and "batch" not in known:
-        changes.pop("batch", None)  # --dynamic-batch makes that axis, and pins or renames it itself
+    if context.options.dynamic_batch and "batch" not in context.input_dim_names:
+        changes.pop("batch", None)  # --dynamic-batch finds that axis, and pins or renames it itself
     if unknown := [name for name in changes if name not in known]:
         names = names_text(sorted(context.input_dim_names), 20) or "none"
         raise UsageError(f"--dim: there is no dim '{unknown[0]}'; the inputs' dims are {names}")
@@ -148,9 +148,14 @@ def _change_dims(context: Context, changes: dict[str, int | str], editor: Editor
         proven = facts.get(scope, value).dim(axis)
         if proven is not None and witness.can_differ(proven, inner[name]):
             truth = "set by the data" if fresh_symbols(proven) else readable(proven)
+            was_input = any(name in (kind.dims or ()) for kind in context.original_inputs.values())
+            advice = (
+                "--input-shape contradicts it"
+                if was_input
+                else "pin the dims of the inputs instead"
+            )
             raise UsageError(
-                f"--dim {name}={inner[name]}: axis {axis} of '{value}' is {truth};"
-                " pin the dims of the inputs instead"
+                f"--dim {name}={inner[name]}: axis {axis} of '{value}' is {truth}; {advice}"
             )
 
 
