@@ -80,6 +80,7 @@ def test_unproven_number_does_not_reach_a_shape_that_we_add():
         "g (float[N] x) => (float[N] y) <float[2] bias = {1,2}> { y = Add(x, bias) }",
         'g (float[N,H] x) => (float[N,"ceiling(H/2)"] y) <int64[1] a = {0}, int64[1] b = {1000}, int64[1] c = {1}, int64[1] d = {2}> { y = Slice(x, a, b, c, d) }',
         'g (float[N,S] x) => (float[N,"1"] y) <int64[1] a = {-1}, int64[1] b = {1000000}> { y = Slice(x, a, b, a) }',
+        "g (float[P] p, float[S] x, float[total] m) => (float[total] k, float[total] y) { k = Concat<axis=0>(p, x)  y = Mul(k, m) }",
         "g (float[N] x) => (int64[1,found] a, int64[1,found] b) { a = NonZero(x)  n = Neg(x)  b = NonZero(n) }",
     ],
 )
@@ -154,6 +155,48 @@ def test_pool_that_onnx_counts_differently(window, how):
         assert fixed.graph.node == model.graph.node
     else:
         assert_gives(fixed, feeds, y, shape)
+
+
+@pytest.mark.parametrize(
+    ("width", "nodes", "is_rewritten"),
+    [
+        (4, "y, i = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)", True),
+        (5, "y, i = MaxPool<kernel_shape=[1,2], strides=[2,2], ceil_mode=1>(x)", False),
+        (4, 'y = AveragePool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1, auto_pad="SAME_UPPER">(x)  i = Cast<to=7>(y)', False),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("measured", ["x", "y"])
+def test_pool_that_cannot_be_cut(width, nodes, is_rewritten, measured):
+    outputs = "float[1,1,?,?] y, int64[1,1,?,?] i, int64[4] s"
+    model = build(f"g (float[1,1,H,W] x) => ({outputs}) {{ {nodes}  s = Shape({measured}) }}", 19)
+    result = onnxfix.fix(model, dims={"H": 8, "W": width})
+    (finding,) = (finding for finding in result.findings if finding.rule == "pool-size")
+    assert finding.fixed == is_rewritten
+    assert result.ok == (is_rewritten or measured == "x")
+    assert_valid(result.model)
+    if result.ok:
+        feeds = {"x": data(1, 1, 8, width)}
+        assert_gives(result.model, feeds, *run(model, feeds))
+
+
+def test_rank_below_a_squeeze_without_axes_goes_with_its_numbers():
+    text = f"""g (float[N,4,H] x) => (int64[1] y) <float[2,4,6] a, {SMALL}> {{
+        a = Squeeze(x)  s = Shape(a)  y = Gather(s, zero) }}"""
+    assert_gives(repaired(build(text)), {"x": data(1, 4, 6)}, np.array([4]))
+
+
+def test_inner_number_does_not_become_a_name_that_may_be_fed_apart():
+    text = """g (float[N,4] x, float[N,4] z) => (float[?,4] y) <float[1,4] a, float[1,4] b> {
+        a = Neg(z)  s = Shape(z)  b = Reshape(z, s)  y = Concat<axis=0>(a, b, x) }"""
+    dims = declared_dims(repaired(build(text)))
+    assert (dims["a"], dims["b"]) == (["N", 4], [None, 4])
+
+
+def test_unproven_number_that_a_pin_contradicts():
+    text = """g (float[4,H] x, int64[2] s) => (float[4,?] y) <float[4,6] a> {
+        zero = ReduceSum<keepdims=0>(s)  own = Shape(x)  to = Add(own, zero)  a = Reshape(x, to)  y = Mul(x, a) }"""
+    x = data(4, 12)
+    assert_gives(repaired(build(text), dims={"H": 12}), {"x": x, "s": np.int64([0, 0])}, x * x)
 
 
 def test_valid_model_stays_valid():

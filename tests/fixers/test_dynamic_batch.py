@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import random_rows
-from judges import assert_same, assert_valid, build, data, declared_dims, false_claims, run
+from judges import assert_same, assert_valid, build, copy_of, data, declared_dims, false_claims, run
 from nesting import nested
 from onnx import numpy_helper
 
@@ -63,6 +63,7 @@ FOLLOWED = {
     "ReverseSequence": model_of("y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)", n=[3]),
     "only its type is read": model_of("a = CastLike(w, x)  b = CastLike(x, a)  y = Add(a, b)", w=data(6)),
     "declared dynamic, but not so": model_of("y = Reshape(x, s)", "N,4,6", s=[1, 24]),
+    "declared as 0": model_of("y = Reshape(x, s)", "0,4,6", s=[-1, 24]),
     "exported at 2": model_of("t = Expand(token, e)  a = Concat<axis=1>(t, x)  y = Reshape(a, s)", "2,4,6", token=data(1, 6), e=[2, 1, 6], s=[2, 30]),
 }  # fmt: skip
 REFUSED = {
@@ -74,6 +75,9 @@ REFUSED = {
     "Einsum": model_of('y = Einsum<equation="aij,bij->aij">(x, x)'),
     "Conv": model_of("y = Conv(image, x)", image=data(1, 4, 8)),
     "Slice": model_of("y = Slice(x, a, b)", "N,4,6", a=[0], b=[1]),
+    "LogSoftmax": model_of("a = Reshape(x, s)  y = LogSoftmax(a)", "N,4,6", s=[-1]),
+    "MatMul": model_of("a = Flatten(x)  t = Transpose(a)  y = MatMul(a, t)", "N,4,6"),
+    "ReduceMax": model_of("unknown = NonZero(x)  y = ReduceMax(x)", "N,4,6"),
     "acme.Op": model_of("y = acme.Op(x)"),
 }
 
@@ -81,12 +85,13 @@ REFUSED = {
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_rows_match(name):
     model, step = FOLLOWED[name], 2 if name == "exported at 2" else 1
-    result = onnxfix.fix(model, dynamic_batch=True)
+    result, original = onnxfix.fix(model, dynamic_batch=True), copy_of(model)
+    original.graph.input[0].type.tensor_type.shape.dim[0].dim_value = step
     assert result.ok, result.findings
     assert_valid(result.model)
     for batch in (1, 3, 17):
         x = data(batch * step, 4, 6)
-        rows = [run(model, {"x": x[at : at + step]})[0] for at in range(0, len(x), step)]
+        rows = [run(original, {"x": x[at : at + step]})[0] for at in range(0, len(x), step)]
         assert_same(run(result.model, {"x": x}, optimize=True), [np.concatenate(rows)], 1e-5)
         assert false_claims(result.model, [{"x": x}]) == []
     assert onnxfix.fix(result.model, dynamic_batch=True).status == "clean"
@@ -117,6 +122,46 @@ def test_input_shape_says_where_the_batch_is():
     assert run(result.model, {"x": data(5, 4), "state": data(2, 5, 4), "gain": data(3)})[
         0
     ].shape == (2, 5, 4)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shapes", "declared"),
+    [
+        ("float[12,1,8] x", {"x": ["T", "batch", 8]}, {"x": ["T", "batch", 8]}),
+        ("float[12,1,8] x", {"x": ["T", "rows", 8]}, {"x": ["T", "rows", 8]}),
+        ("float[1,12,8] x", {"x": [1, "N", 8]}, {"x": ["batch", "N", 8]}),
+        ("float[1,12,8] x, float[12,8] z", {"x": [1, "T", 8], "z": ["T", 8]}, {"x": ["batch", "T", 8], "z": ["T", 8]}),
+        ("float[1,8] x, float[K] z", {"z": ["K"]}, {"x": ["batch", 8], "z": ["K"]}),
+        ("float[N,8] x, float[2,1,8] z", {"z": [2, "batch", 8]}, {"x": ["N", 8], "z": [2, "batch", 8]}),
+    ],
+)  # fmt: skip
+def test_the_batch_axis_is_told_from_a_length(inputs, shapes, declared):
+    node = "Add(x, z)" if " z" in inputs else "Neg(x)"
+    model = build(f"g ({inputs}) => (float[] y) {{ y = {node} }}")
+    result = onnxfix.fix(model, dynamic_batch=True, input_shapes=shapes)
+    assert declared.items() <= declared_dims(result.model).items()
+
+
+@pytest.mark.parametrize("batch", [4, -1, "B"])
+def test_a_state_with_its_batch_on_axis_1(batch):
+    model = build("g (float[1,8] x, float[1,1,8] h) => (float[1,1,8] y) { y = Add(x, h) }")
+    freed = onnxfix.fix(model, input_shapes={"x": [batch, 8], "h": [1, batch, 8]}).model
+    x, h = data(4, 8), data(1, 4, 8)
+    assert_same(run(freed, {"x": x, "h": h}), [x + h])
+
+
+@pytest.mark.parametrize("target", [[-1, 24], [1, 24]])
+def test_dim_batch_pins_a_batch_of_another_name(target):
+    model = model_of("y = Reshape(x, s)", "B,4,6", s=target)
+    pinned = onnxfix.fix(model, dynamic_batch=True, dims={"batch": 4}).model
+    assert (declared_dims(pinned)["x"], declared_dims(pinned)["y"]) == ([4, 4, 6], [4, 24])
+
+
+def test_a_relabelled_resize_follows_the_batch():
+    model = build("""g (float[N,4,6] x) => (float[N,4,12] y) <int64[3] s = {1,4,12}> {
+        y = Resize(x, "", "", s) }""")
+    freed = onnxfix.fix(model, dynamic_batch=True).model
+    assert_same(run(freed, {"x": data(3, 4, 6)}), [data(3, 4, 6).repeat(2, axis=2)])
 
 
 def rows_of(model, x):

@@ -97,6 +97,27 @@ REFUSED = {
     "centred positions": ("Add", exporter("m = ReduceMean(p)  f = Sub(p, m)  y = Add(x, f)", lambda n: {"p": np.arange(n * 1.0)[:, None]})),
     "sorted": ("TopK", exporter("y, i = TopK<axis=1>(x, n)", lambda n: {"n": [n]})),
     "spread into an output": ("Expand", exporter("m = ReduceMean(x, one)  y = Expand(m, s)", lambda n: {"one": [1], "s": [1, n, 8]})),
+    "SAME padding": ("Conv", exporter("y = Conv<strides=[2], pads=[0,1]>(x, m)", lambda n: {"m": data(2, 8, 3)}, "1,8,{n}")),
+    "padded by nothing": ("Pad", exporter("y = Pad(x, p)", lambda n: {"p": [0, 0, 0, 0, -n % 4, 0]})),
+    "filled up to 16": ("Concat", exporter("y = Concat<axis=1>(x, z)", lambda n: {"z": np.zeros((1, 16 - n, 8))})),
+    "scaled to 16": ("Resize", exporter('y = Resize(x, "", s)', lambda n: {"s": [1, 16 / n, 1]})),
+    "adaptive maximum": ("MaxPool", exporter("y = MaxPool<kernel_shape=[4], strides=[4]>(x)", shape="1,8,{n}")),
+    "flipped": ("Slice", exporter("y = Slice(x, a, b, one, a)", lambda n: {"a": [-1], "b": [-n - 1], "one": [1]})),
+    "a float16 divisor": ("Div", exporter("h = Cast<to=10>(x)  y = Div(h, n)", lambda n: {"n": np.float16(n)})),
+    "the centre": ("Div", exporter("a = Concat<axis=1>(x, x)  y = Div(a, n)", lambda n: {"n": n - 0.5})),
+    "a Gram matrix": ("Div", exporter("k = Transpose<perm=[0,2,1]>(x)  g = MatMul(k, x)  y = Div(g, n)", lambda n: {"n": 8.0 * n})),
+    "a covariance": ("Gemm", exporter("y = Gemm<transB=1, alpha=0.083333>(x, x)", shape="8,{n}")),
+    "a decoded index": ("Mod", exporter(
+        "p = MaxPool<kernel_shape=[2], strides=[2]>(x)  f = Flatten(p)  v, i = TopK(f, k)  y = Mod(i, n)", lambda n: {"k": [2], "n": n // 2}, "1,8,{n}",
+    )),
+    "spread before a Conv": ("Tile", exporter(
+        "a = GlobalAveragePool(x)  y0 = Tile(a, s)  y = Conv(y0, m)", lambda n: {"s": [1, 1, n], "m": data(2, 8, 3)}, "1,8,{n}",
+    )),
+    "a decoder's steps": ("GRU", exporter(
+        'm = ReduceMean(x, one)  h = MatMul(m, k)  "", y = GRU<hidden_size=4>(z, w, r, "", "", h)',
+        lambda n: {"one": [1], "k": data(8, 4), "z": np.zeros((n, 1, 8))},
+    )),
+    "the length as an output": ("Identity", exporter("a = Relu(x)  y = Identity(n)", lambda n: {"n": [n]})),
     "behind a custom operator": ("Reshape", exporter("a = acme.Op(x)  y = Reshape(a, s)", lambda n: {"s": [n, 8]})),
 }  # fmt: skip
 
@@ -125,7 +146,7 @@ def test_it_gives_what_an_export_for_that_length_gives(name):
 @pytest.mark.parametrize("name", REFUSED)
 def test_the_node_that_needs_the_old_size_is_named(name, length):
     op, export = REFUSED[name]
-    with pytest.raises(onnxfix.UsageError, match=f"At {op} -> 'y', "):
+    with pytest.raises(onnxfix.UsageError, match=f"At {op} -> 'y0?', "):
         onnxfix.fix(export(EXPORTED), input_shapes={"x": shape_at(export, length)})
 
 
@@ -199,6 +220,48 @@ def test_a_loop_over_the_old_length_is_named():
             d = Identity(c)  row = Gather(x, i) }> }""")
     with pytest.raises(onnxfix.UsageError, match="At Loop"):
         onnxfix.fix(model, input_shapes={"x": ["T", 8]})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    ["y = Conv<strides=[2], pads=[0,1]>(x, m)", "a = Pad(x, p)  y = Conv<strides=[2]>(a, m)"],
+)
+def test_uneven_padding_may_be_what_same_gives(nodes):
+    export = exporter(nodes, lambda n: {"m": data(2, 8, 3), "p": [0, 0, 0, 0, 0, 1]}, "1,8,{n}")
+    with pytest.raises(onnxfix.UsageError, match="At Conv.* SAME"):
+        onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, 8, 13]})
+    even, feeds = (
+        onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, 8, 20]}),
+        {"x": data(1, 8, 20)},
+    )
+    assert_same(run(even.model, feeds), run(export(20), feeds))
+
+
+def test_even_padding_is_doubted_only_from_tensorflow():
+    export = exporter("y = MaxPool<kernel_shape=[2], strides=[2], pads=[0,0]>(x)", shape="1,8,{n}")
+    model, shapes = export(EXPORTED), {"x": [1, 8, "T"]}
+    assert onnxfix.fix(model, input_shapes=shapes).ok
+    model.producer_name = "tf2onnx"
+    with pytest.raises(onnxfix.UsageError, match="SAME"):
+        onnxfix.fix(model, input_shapes=shapes)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "constant"),
+    [("y = Reshape(x, c)", [1, -1, 8]), ("y = Gather<axis=1>(x, c)", 0)],
+)
+def test_at_length_1_the_length_looks_like_any_1(nodes, constant):
+    with pytest.raises(onnxfix.UsageError, match="-> 'y'"):
+        onnxfix.fix(exporter(nodes, lambda n: {"c": constant})(1), input_shapes={"x": [1, "T", 8]})
+
+
+def test_a_relabelled_length_is_a_warning():
+    model = exporter("y = Reshape(x, s)", lambda n: {"s": [1, n, 2, 4]}, "1,L,8")(EXPORTED)
+    findings = onnxfix.fix(model, input_shapes={"x": [1, "T", 8]}).findings
+    assert [f.severity for f in findings if f.rule == "free-axis"] == ["warning"]
+    pinned = onnxfix.fix(model, dims={"L": EXPORTED}).model
+    freed = onnxfix.fix(pinned, input_shapes={"x": [1, "T", 8]}).model
+    assert_same(run(freed, {"x": data(1, 5, 8)}), [data(1, 5, 8).reshape(1, 5, 2, 4)])
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -15,7 +15,11 @@ from judges import assert_valid, data, run
 import onnxfix
 
 T = "T"
-EXPORTED = 8
+LENGTHS = (8, 8, 8, 1, 2)  # at which they are exported
+
+
+def exported_length(seed):
+    return LENGTHS[seed % len(LENGTHS)]
 
 
 class Graph(random_rows.Writer):
@@ -23,8 +27,8 @@ class Graph(random_rows.Writer):
 
     def __init__(self, seed, length):
         super().__init__(seed)
-        self.length = length
-        axes = [(1,), (T,), (self.random.choice([2, 3, EXPORTED]),)]
+        self.length, self.exported = length, exported_length(seed)
+        axes = [(1,), (T,), (self.random.choice([2, 3, self.exported]),)]
         self.inputs = {"x": self.sizes(axes)}
         x, makers = "x", [name for name in dir(self) if name.startswith("make_")]
         for _ in range(self.random.randint(1, 6)):
@@ -98,20 +102,20 @@ class Graph(random_rows.Writer):
         return joined, axes
 
     def make_expand(self, x, axes):
-        axes = [(self.random.choice([2, EXPORTED]),), *axes]
+        axes = [(self.random.choice([2, self.exported]),), *axes]
         return self.node("Expand", x, self.ints(self.sizes(axes))), axes
 
 
 def check(seed):
     """Returns why it was refused, or "right"."""
-    graph = Graph(seed, EXPORTED)
+    graph = Graph(seed, exported_length(seed))
     try:
         result = onnxfix.fix(graph.model(), input_shapes={"x": [1, T, *graph.inputs["x"][2:]]})
     except onnxfix.UsageError as error:
         return str(error).partition(". At ")[2].split()[0]
     assert result.ok, result.findings
     assert_valid(result.model)
-    for length in (3, EXPORTED, 13):
+    for length in (3, graph.length, 13):
         export = Graph(seed, length)
         feeds = {"x": data(*export.inputs["x"])}
         (y,), (expected,) = run(result.model, feeds, optimize=True), run(export.model(), feeds)

@@ -46,7 +46,8 @@ class _Speller:
         return self.context.target.plain_dim_names or dim in self.former or is_misspelled(dim)
 
     def fault(self, claim: Claim, old: tuple[DeclaredDim, ...]) -> Fault | None:
-        resolves = self.resolves_all or claim.is_model_output
+        # onnxruntime shares buffers on a complete shape, so one that may be stale stays partial.
+        resolves = self.resolves_all or (claim.is_model_output and not claim.unproven_axes())
         if not (resolves or self.wants_numbers or any(map(self.must_go, old))):
             return None
         pairs = list(zip(old, claim.proven_dims(), strict=True))

@@ -10,7 +10,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.graph.index import Scope
 from onnxfix.shapes.algebra import evaluate, substitute
 from onnxfix.shapes.claims import Claim
-from onnxfix.shapes.expr import Dim, symbols
+from onnxfix.shapes.expr import Dim, symbols, terms_of
 from onnxfix.shapes.symbols import OPERATOR, fresh_symbols, is_misspelled
 from onnxfix.shapes.witness import Witness
 
@@ -76,7 +76,7 @@ class Judge:
         if proven in self._branches:
             return all(self._fits(name, size, in_branch=True) for size in self._branches[proven])
         if name in self.names.given:
-            return False
+            return _is_total_of(meaning, proven)
         agrees = any(_agree(meaning, proven, at) for at in _ORDINARY_SIZES)
         return agrees or bool(fresh_symbols(proven))
 
@@ -85,6 +85,8 @@ class Judge:
         if isinstance(size, int):
             either = (meant, "broadcast", size), (size, "broadcast", meant)
             return not self.facts.conditions.isdisjoint(either)
+        if size.atom and size.atom.kind == "broadcast" and meant in size.atom.args:
+            return True
         has_sides = symbols(meant) < symbols(size) and not fresh_symbols(size)
         return has_sides and all(_agree(meant, size, at) for at in (*_ORDINARY_SIZES, 97))
 
@@ -105,6 +107,13 @@ class Judge:
                     if fresh_symbols(size) and size not in sizes:
                         found[size] = sizes
         return found
+
+
+def _is_total_of(meant: Dim, size: Dim) -> bool:
+    """An input's own name for what other inputs add up to, as a mask's `total` for `past + new`."""
+    terms = terms_of(size)
+    is_sum = len(terms) > 1 and set(terms.values()) == {1} and len(symbols(size)) > 1
+    return is_sum and symbols(meant).isdisjoint(symbols(size)) and not fresh_symbols(size)
 
 
 def _lacks_an_operand(size: Dim, meant: Dim) -> bool:

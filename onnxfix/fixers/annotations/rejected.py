@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from onnxfix.findings import Severity, shape_text
 from onnxfix.fixers.annotations.onnx_view import OnnxView
 from onnxfix.fixers.annotations.repairs import redeclare, unsettled, without_axes
@@ -11,8 +9,6 @@ from onnxfix.fixers.flow import measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.types import Declared, DeclaredDim
 from onnxfix.shapes.claims import Claim
-
-_ABOUT_A_SHAPE = re.compile(r"existing shape differ|merge shape info|inferred and declared")
 
 
 @rule("rejected-shape", "error")
@@ -23,7 +19,7 @@ def rejected_shape(context: Context) -> Faults:
     a model runs although the checker refuses it. The numbers at issue are cleared, which suits
     both. They stay where they keep onnxruntime from folding a wrong number into a Shape.
     """
-    if not _ABOUT_A_SHAPE.search(context.refusal or "") or not (view := context.derived(OnnxView)):
+    if "InferenceError" not in (context.refusal or "") or not (view := context.derived(OnnxView)):
         return
     options, has_culprit = context.options, False
     severity: Severity = "note" if options.reshapes_inputs or options.opset else "error"

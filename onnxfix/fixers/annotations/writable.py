@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import cached_property
 
 from onnxfix.fixers.annotations.onnx_view import OnnxView
@@ -29,7 +30,9 @@ class Writable:
         if isinstance(proven, int):
             return proven if self._is_safe(scope, name, axis, proven) else None
         spelled = self.facts.names.spell(proven)
-        return spelled if spelled in self.facts.names.given else None
+        if not isinstance(spelled, str) or spelled not in self.facts.names.given:
+            return None
+        return spelled if self._is_safe_name(scope, name, axis, spelled) else None
 
     def dims(self, scope: Scope, name: str) -> tuple[DeclaredDim, ...] | None:
         shape = self.facts.get(scope, name).shape
@@ -45,25 +48,45 @@ class Writable:
         is_risky = place(scope, name) in self._around_idle_loops
         return None if is_risky and not self._is_safe(scope, name, 0, length) else length
 
+    def _is_safe_name(self, scope: Scope, name: str, axis: int, dim: str) -> bool:
+        """onnxruntime shares buffers by names, though it lets input axes of one name differ."""
+        is_asked = self.context.options.annotate or self.context.target.plain_dim_names
+        if is_asked or self._input_axes[dim] == 1 or self._is_output(scope, name):
+            return True
+        inferred = self.context.derived(OnnxView).dims(scope, name) or ()
+        return dim in inferred[axis : axis + 1]
+
     def _is_safe(self, scope: Scope, name: str, axis: int, size: int) -> bool:
         inferred = self.context.derived(OnnxView).dims(scope, name) or ()
         if axis < len(inferred) and isinstance(inferred[axis], int):
             return inferred[axis] == size  # the checker refuses any other, even the true one
+        if place(scope, name) in self._before_conflicts:
+            return False
         if self.context.options.annotate:
             return True
         if place(scope, name) in self._around_idle_loops:
             return False
-        if self._is_only_returned(scope, name):
-            return True
+        if self._is_output(scope, name) and self.context.index.uses[scope, name] == 1:
+            return True  # no node reads it
         return self._fed_apart.get(scope, name).dim(axis) == size
 
-    def _is_only_returned(self, scope: Scope, name: str) -> bool:
-        index = self.context.index
-        return scope is index.main and name in self._outputs and index.uses[scope, name] == 1
+    def _is_output(self, scope: Scope, name: str) -> bool:
+        return scope is self.context.index.main and name in self._outputs
 
     @cached_property
     def _outputs(self) -> set[str]:
         return set(self.context.index.main.outputs)
+
+    @cached_property
+    def _input_axes(self) -> Counter[DeclaredDim]:
+        """How many have each dim."""
+        return Counter(dim for kind in self.context.inputs.values() for dim in kind.dims or ())
+
+    @cached_property
+    def _before_conflicts(self) -> set[Vertex]:
+        """onnxruntime refuses sizes that do not fit, even in a branch that is never taken."""
+        nodes = [conflict.node for conflict in self.facts.conflicts if not conflict.certain]
+        return self.context.derived(Flow).upstream(nodes) if nodes else set()
 
     @cached_property
     def _around_idle_loops(self) -> set[Vertex]:

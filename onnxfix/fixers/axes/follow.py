@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnxfix.errors import MALFORMED
 from onnxfix.fixers.axes.sizes import Sizes
-from onnxfix.fixers.axes.step import CallError, LostError, MixedError, Step, StuckError
+from onnxfix.fixers.axes.step import CallError, LostError, MixedError, Step, StuckError, is_proven
 from onnxfix.graph.index import Index, Node, Scope
 from onnxfix.graph.patch import MisfitError
 from onnxfix.rewrites.builder import Builder
@@ -101,7 +101,7 @@ class Follower:
         if step.reason and node.scope is not self.index.main:
             raise LostError("it holds the old size, and subgraphs are not rewritten")
         for name, fact, before in zip(node.outputs, facts, was, strict=False):
-            if name and (fact != before or fact.value is None or None in fact.value):
+            if name and (fact != before or not is_proven(fact)):
                 self.reached.add(name)
         return facts
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import count_text
 from onnxfix.fixers.axes import request
 from onnxfix.fixers.axes.follow import Change
+from onnxfix.fixers.axes.hard_coded import forced_sizes
 from onnxfix.fixers.axes.lengths import LengthFollower
 from onnxfix.fixers.axes.step import CallError, LostError, Step, StuckError
 from onnxfix.fixers.rule import Context, Fault, Repair
@@ -34,7 +35,25 @@ def free_lengths(context: Context) -> list[Fault]:
     def finish(editor: Editor) -> None:
         context.batching.is_followed = True
 
-    return follow_lengths(context, lengths, held, finish) if lengths else []
+    if not lengths:
+        return list(_still_held(context, batch))
+    return follow_lengths(context, lengths, held, finish)
+
+
+def _still_held(context: Context, batch: dict[str, int]) -> Iterator[Fault]:
+    """Lengths that the file only called dynamic. It does not say which number they were."""
+    places = {
+        dim: (name, axis)
+        for name, dims in request.tensors(context).items()
+        for axis, dim in enumerate(dims)
+        if name in context.options.input_shapes and isinstance(dim, str)
+        if axis != batch.get(name, 0)
+    }
+    for dim in sorted(forced_sizes(context.index, context.facts, places) if places else ()):
+        name, axis = places[dim]
+        advice = "to free it, pin it to that size in one run and name it in the next"
+        message = f"it is declared dynamic, but the graph takes one size; {advice}"
+        yield Fault(f"axis {axis} of '{name}'", message, severity="warning")
 
 
 def follow_lengths(context: Context, axes: Axes, held: list[Change], finish: Repair) -> list[Fault]:

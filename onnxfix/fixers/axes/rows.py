@@ -8,7 +8,7 @@ from onnxfix.fixers.axes.follow import Change, Follower
 from onnxfix.fixers.axes.passage import pass_through, reshape
 from onnxfix.fixers.axes.place import Batch, Place
 from onnxfix.fixers.axes.sizes import with_shape
-from onnxfix.fixers.axes.step import CallError, CrossedError, LostError, MixedError, Step
+from onnxfix.fixers.axes.step import CallError, CrossedError, LostError, MixedError, Step, is_proven
 from onnxfix.graph.dtypes import INTEGERS
 from onnxfix.graph.index import Index, Scope
 from onnxfix.graph.roles import SETTINGS
@@ -108,8 +108,8 @@ class RowFollower(Follower):
     def _count(self, step: Step, counts: list[int]) -> list[Fact]:
         """A node that reads the number of rows, but no row."""
         facts = step.infer()
-        is_proven = all(fact.value is not None and None not in fact.value for fact in facts)
-        if is_proven and [fact.shape for fact in facts] == [fact.shape for fact in step.was]:
+        keeps_shapes = [fact.shape for fact in facts] == [fact.shape for fact in step.was]
+        if keeps_shapes and all(map(is_proven, facts)):
             return facts
         if (axis := self._copied_axis(step, counts, facts)) is not None:
             return self._leave(step, [Place(axis)])

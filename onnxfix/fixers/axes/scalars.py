@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from onnxfix.fixers.axes.follow import Change
 from onnxfix.fixers.axes.signatures import BROADCASTS, ELEMENTWISE, signature_of
-from onnxfix.fixers.axes.step import LostError, Step
+from onnxfix.fixers.axes.step import LostError, Step, is_proven
 from onnxfix.graph.dtypes import FLOATS, INTEGERS
 from onnxfix.graph.patch import Value
 from onnxfix.graph.roles import REDUCTIONS
@@ -62,7 +62,7 @@ class Scalars:
             _refuse("its alpha", node.get("alpha", 1), set(), self.counts[node.outputs[0]])
         elif node.op in _COUNTS:
             _refuse_inputs(step, _COUNTS[node.op], lengths, set())
-        elif node.op in _ARITHMETIC and step.was[0].value is None:
+        elif node.op in _ARITHMETIC and not is_proven(step.was[0]):
             if node.op in ("Div", "Mod", "Mul") and step.was[0].dtype in INTEGERS:
                 lengths |= self.seen  # between coordinates and a flat index
             # Attention divides by the root of a head's width, which may happen to be the length.

@@ -38,6 +38,11 @@ class StuckError(LostError):
     """The graph does not run at the exported sizes either."""
 
 
+def is_proven(fact: Fact) -> bool:
+    """Whether all its elements are, as those of a computed shape."""
+    return fact.value is not None and None not in fact.value
+
+
 class Cut(NamedTuple):
     """What a Slice takes of one axis."""
 
