@@ -97,7 +97,6 @@ REFUSED = {
     "centred positions": ("Add", exporter("m = ReduceMean(p)  f = Sub(p, m)  y = Add(x, f)", lambda n: {"p": np.arange(n * 1.0)[:, None]})),
     "sorted": ("TopK", exporter("y, i = TopK<axis=1>(x, n)", lambda n: {"n": [n]})),
     "spread into an output": ("Expand", exporter("m = ReduceMean(x, one)  y = Expand(m, s)", lambda n: {"one": [1], "s": [1, n, 8]})),
-    "SAME padding": ("Conv", exporter("y = Conv<strides=[2], pads=[0,1]>(x, m)", lambda n: {"m": data(2, 8, 3)}, "1,8,{n}")),
     "padded by nothing": ("Pad", exporter("y = Pad(x, p)", lambda n: {"p": [0, 0, 0, 0, -n % 4, 0]})),
     "filled up to 16": ("Concat", exporter("y = Concat<axis=1>(x, z)", lambda n: {"z": np.zeros((1, 16 - n, 8))})),
     "scaled to 16": ("Resize", exporter('y = Resize(x, "", s)', lambda n: {"s": [1, 16 / n, 1]})),

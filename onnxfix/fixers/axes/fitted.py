@@ -47,13 +47,13 @@ def same_padding(step: Step, lengths: Lengths, sizes: Sizes) -> Iterator[str]:
         if axis not in lengths:
             continue
         before, after = earlier.get(axis, (0, 0))
+        old, new = lengths[axis] - before - after, step.value().shape[axis] - before - after
         before, after = before + pads[at], after + pads[rank + at]
-        padding = _same(lengths[axis], extent, stride)
+        padding = _same(old, extent, stride)
         is_same = padding == before + after and before == padding // 2
-        others = _residues(sizes.pinned(step.value().shape[axis]), stride)
-        varies = any(_same(size, extent, stride) != padding for size in others)
-        if is_same and varies and (before != after or is_by_tensorflow):
-            yield f"its padding of {before} and {after} is what SAME gives for {lengths[axis]}"
+        others = {_same(size, extent, stride) for size in _residues(sizes.pinned(new), stride)}
+        if is_same and others != {padding} and (before != after or is_by_tensorflow):
+            yield f"its padding of {before} and {after} is what SAME gives for {old}"
 
 
 def _same(size: int, extent: int, stride: int) -> int:
