@@ -81,6 +81,7 @@ add("Add", "13: (float[1,2,3] x, float[3,2] w) => (float[1,2,2] y) <float[1,1,2]
 add("Cast", "13: (float[14] x) => (bool[14] y) { y = Cast<to = 9>(x) }", x=EXTREMES)
 add("Conv", "13: (float[1,1,2,4] x, float[1,1,3,3] w) => (float[1,1,1,1] y) { y = Conv<strides = [2, 2], pads = [1, 0, 1, 0]>(x, w) }")
 add("Mul", "13: (int64[3,1] a, int64[4] b) => (int64[3,4] y) { y = Mul(a, b) }")
+add("Mul", "13: (float[3] x) => (float[3] y) <float one = {1}, float huge = {-1e9}> { a = Sub(one, x) y = Mul(a, huge) }")
 add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.
