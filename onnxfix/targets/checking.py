@@ -40,7 +40,7 @@ _KEYS: dict[str, Kind] = {
     "inherits": ("a target or a list of them", lambda v: isinstance(v, str) or _is_words(v)),
     "opset": _SPAN,
 }
-_SECTIONS = {"versions": _SPAN, "types": _WORDS, "constants": _WORDS, "forms": _WORDS}
+_SECTIONS = {"versions": _SPAN} | dict.fromkeys(("types", "constants", "forms", "allows"), _WORDS)
 _SHAPE_WORDS = ("dynamic", "empty", "rank", "varying")
 
 

@@ -96,6 +96,9 @@ def _set(target: Target, entry: tuple[str, Any]) -> Target:
     if key == "adds":
         operators = None if target.operators is None else target.operators.union(value)
         return replace(target, operators=operators, lacks=target.lacks.difference(value))
+    if key == "allows":
+        forms = {op: words.difference(value.get(op, ())) for op, words in target.forms.items()}
+        return replace(target, forms=forms)
     if key == "loader":  # another runtime, even if it has the limits of an onnxruntime release
         release = target.release if value in ("", "onnxruntime") else None
         return replace(target, loader=value or None, release=release)

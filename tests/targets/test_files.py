@@ -61,6 +61,11 @@ def test_refusals_add_to_the_inherited_ones(read):
     assert target.loader == "mnn"
 
 
+def test_an_inherited_form_can_be_allowed(read):
+    target = read('inherits = "mnn"\n[allows]\nConv = ["rank=3"]')
+    assert find_target("mnn").forms["Conv"] - target.forms["Conv"] == {"rank=3"}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
