@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from onnxfix.fixers.context import Context
 from onnxfix.graph.index import Node, Scope
-from onnxfix.graph.index import Place as Place
+from onnxfix.graph.index import Place
 
 Vertex: TypeAlias = "Place | Node"
 

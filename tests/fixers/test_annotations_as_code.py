@@ -192,6 +192,13 @@ def test_inner_number_does_not_become_a_name_that_may_be_fed_apart():
     assert (dims["a"], dims["b"]) == (["N", 4], [None, 4])
 
 
+def test_past_that_is_empty_only_by_name():
+    text = f"""g (int64[S] ids, float[S] mask) => (int64[1] past) <float[0] part, {SMALL}> {{
+        s = Shape(ids)  t = Shape(mask)  old = Sub(t, s)  part = Slice(mask, zero, old)  past = Shape(part) }}"""
+    feeds = {"ids": np.ones(1, np.int64), "mask": data(6)}
+    assert_gives(repaired(build(text)), feeds, np.array([5]))
+
+
 def test_unproven_number_that_a_pin_contradicts():
     text = """g (float[4,H] x, int64[2] s) => (float[4,?] y) <float[4,6] a> {
         zero = ReduceSum<keepdims=0>(s)  own = Shape(x)  to = Add(own, zero)  a = Reshape(x, to)  y = Mul(x, a) }"""

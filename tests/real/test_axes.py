@@ -27,7 +27,7 @@ FREED = [
 # By the node that holds what was folded for the old size.
 REFUSED = {
     **dict.fromkeys(both("decoder vit t5"), "Add"),
-    **dict.fromkeys(both("swin_b1"), "Reshape"),
+    **dict.fromkeys(both("swin_b1"), "Pad"),
     "yolo11n_b1": "Sub",
     "llama_dynamo": "GatherND",
 }

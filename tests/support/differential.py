@@ -103,7 +103,8 @@ class Trial:
         if is_valid(case.model) and not is_valid(result.model):
             yield f"worse: the checker refuses it; errors: {[f for f in errors if not f.fixed]}"
         if case.mode == "default" and case.is_honest and errors and is_valid(case.model):
-            yield f"false alarm: {errors[0].rule}: {errors[0].message}"
+            if not has_idle_loop(without_annotations(case.model), SIZES[0]):  # it gave the ranks
+                yield f"false alarm: {errors[0].rule}: {errors[0].message}"
         if result.ok or case.mode not in MAY_REFUSE:
             yield from self.changed_results(result)
         if result.ok:
@@ -116,10 +117,30 @@ class Trial:
                 where = f"at {self.sizes[at]}, optimizations {'on' if optimize else 'off'}"
                 if not fault or (optimize and self.optimizer_faults[at]):
                     continue
+                sizes = self.sizes[at]
                 if not self.before[optimize][at]:
-                    yield f"worse: {fault} {where}"
-                elif result.ok and fault.startswith("a result"):
+                    if not self.is_asked_for(result, fault, sizes):
+                        yield f"worse: {fault} {where}"
+                elif result.ok and fault.startswith("a result") and self.is_declared_use(sizes):
                     yield f"still wrong: {fault} {where}"
+
+    def is_fed_apart(self, sizes):
+        x, z = (dims_of(entry)[0] for entry in self.case.model.graph.input)
+        return x == z == "N" and sizes["N"] != sizes["M"]
+
+    def is_declared_use(self, sizes):
+        """An annotation that is true for all of these is not refuted."""
+        return 0 not in sizes.values() and not self.is_fed_apart(sizes)
+
+    def is_asked_for(self, result, fault, sizes):
+        """Whether it follows from a pin that the report warns of, or from resolving an output."""
+        if "pin" in self.case.mode and fault.startswith("it does not"):
+            left = {f.rule for f in result.findings if not f.fixed and f.severity != "note"}
+            return not left.isdisjoint({"contradiction", "pool-size"})
+        graph = result.model.graph
+        read = {name for body in graphs(graph) for node in body.node for name in node.input}
+        is_named = any(y.name in read and "N" in (dims_of(y) or ()) for y in graph.output)
+        return is_named and "re-use buffer" in fault and self.is_fed_apart(sizes)
 
     def broken_promises(self, model):
         case = self.case

@@ -6,10 +6,11 @@ from functools import partial
 from onnxfix.findings import Severity
 from onnxfix.fixers.annotations.repairs import redeclare
 from onnxfix.fixers.annotations.writable import Writable
-from onnxfix.fixers.flow import Place, place
+from onnxfix.fixers.flow import place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.editor import Editor
+from onnxfix.graph.index import Place
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from onnxfix.fixers.annotations.judge import Judge, Verdict
 from onnxfix.fixers.annotations.repairs import redeclare, unsettled, without_axes
-from onnxfix.fixers.flow import Flow, Place, Vertex, measured, place
+from onnxfix.fixers.annotations.writable import Writable
+from onnxfix.fixers.flow import Flow, Vertex, measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
+from onnxfix.graph.index import Place
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
 from onnxfix.shapes.expr import Expr, symbols
@@ -23,6 +25,7 @@ def unproven_size(context: Context) -> Faults:
     is one that follows an input size which an option has changed, or inside the graph a number
     that was left from a static export. The type stays, and so does the rank unless it may change.
     """
+    yield from _empty_by_name(context)
     suspects = [claim for claim in unsettled(context) if claim.is_unranked or claim.unproven_axes()]
     if not suspects:
         return
@@ -38,6 +41,20 @@ def unproven_size(context: Context) -> Faults:
         if claim.is_unranked and (value in reshaped or _may_change_rank(context, claim)):
             new = old._replace(dims=None)
         if new != old:
+            yield Fault(claim, f"{reason}: {old} -> {new}", redeclare(claim, new))
+
+
+def _empty_by_name(context: Context) -> Faults:
+    """A decoder's past is `length - length`, until its mask is fed longer than its tokens."""
+    for claim in context.claims:
+        old, scope, name = claim.declared, claim.scope, claim.name
+        if 0 not in (old.dims or ()) or claim.unproven_axes():
+            continue
+        apart = context.derived(Writable).fed_apart.get(scope, name)
+        zeros = [axis for axis, size in enumerate(claim.proven_dims()) if size == 0]
+        new = without_axes(old, [axis for axis in zeros if apart.dim(axis) != 0])
+        if new != old and place(scope, name) in context.derived(measured):
+            reason = "it is empty only while input axes of one name are equal"
             yield Fault(claim, f"{reason}: {old} -> {new}", redeclare(claim, new))
 
 

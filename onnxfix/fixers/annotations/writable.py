@@ -68,7 +68,7 @@ class Writable:
             return False
         if self._is_output(scope, name) and self.context.index.uses[scope, name] == 1:
             return True  # no node reads it
-        return self._fed_apart.get(scope, name).dim(axis) == size
+        return self.fed_apart.get(scope, name).dim(axis) == size
 
     def _is_output(self, scope: Scope, name: str) -> bool:
         return scope is self.context.index.main and name in self._outputs
@@ -103,7 +103,7 @@ class Writable:
         return any(count is None or lowest(count) < 1 for count in trips)
 
     @cached_property
-    def _fed_apart(self) -> Facts:
+    def fed_apart(self) -> Facts:
         """The facts if input axes of one name differ, as onnxruntime lets them."""
         index, seen = self.context.index, set[Dim]()
         inputs: dict[str, Fact] = {}

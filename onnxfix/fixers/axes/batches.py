@@ -58,7 +58,7 @@ def _free_all(context: Context) -> list[Fault]:
     except CallError:
         raise
     except LostError as error:
-        message = f"--dynamic-batch cannot follow the batch through {error.node}: {error}"
+        message = f"--dynamic-batch cannot follow the batch through {error.node}: {error.explained}"
         if len(axes) > 1:
             message += ". If an input has its batch elsewhere, or none, give its --input-shape"
         raise UsageError(message) from error

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from onnxfix.fixers.axes.follow import Change
 from onnxfix.fixers.axes.step import LostError, Step
 from onnxfix.graph.index import Node
-from onnxfix.rewrites.builder import as_proto
+from onnxfix.graph.patch import as_proto
 from onnxfix.shapes import Fact
 from onnxfix.shapes.algebra import substitute
 from onnxfix.shapes.expr import Dim, Expr, symbols

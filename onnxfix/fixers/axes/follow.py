@@ -11,7 +11,7 @@ from onnxfix.fixers.axes.step import CallError, LostError, MixedError, Step, Stu
 from onnxfix.graph.index import Index, Node, Scope
 from onnxfix.graph.patch import MisfitError
 from onnxfix.rewrites.builder import Builder
-from onnxfix.rewrites.moves import fits
+from onnxfix.rewrites.legality import fits
 from onnxfix.shapes import UNKNOWN, Fact, Facts
 from onnxfix.shapes.call import replaced
 from onnxfix.shapes.expr import Dim, TooComplexError

@@ -69,7 +69,7 @@ def follow_lengths(context: Context, axes: Axes, held: list[Change], finish: Rep
     except LostError as error:
         if pins and any(conflict.node is error.node for conflict in context.facts.conflicts):
             return []  # the rule for contradictions gives both sizes
-        cause = f"At {error.node}, {error}" if error.node else f"In the result, {error}"
+        cause = f"At {error.node or 'the outputs'}, {error.explained}"
         raise UsageError(f"--input-shape cannot change {what}. {cause}") from error
     message = f"rewrite {count_text(len(steps), 'node')} for the new size"
     summary = Fault(what, message, finish if steps else None)

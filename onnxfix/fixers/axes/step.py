@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
+from onnxfix.graph.sources import branch_advice
 from onnxfix.rewrites.builder import Builder
 from onnxfix.shapes import Fact
 from onnxfix.shapes.expr import Dim
@@ -20,6 +21,11 @@ class LostError(Exception):
     def __init__(self, message: str, node: Node | None = None) -> None:
         super().__init__(message)
         self.node = node
+
+    @property
+    def explained(self) -> str:
+        """With the way out, where an input decides whether the node runs."""
+        return f"{self}{branch_advice(self.node) if self.node else ''}"
 
 
 class MixedError(LostError):

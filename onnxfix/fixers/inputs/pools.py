@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxfix.findings import Severity
-from onnxfix.fixers.flow import measured
+from onnxfix.fixers.flow import measured, place
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.patch import Patch
 
@@ -42,9 +42,10 @@ def pool_size(context: Context) -> Faults:
             severity: Severity = "note" if is_asked else "error"
             yield Fault(node, f"{problem}; leave no room for it", repair, severity)
         else:
-            is_measured = (node.scope, node.outputs[0]) in context.derived(measured)
+            # onnxruntime also allocates the results of a subgraph by what it infers.
+            does_harm = node.scope.parent or place(node.scope, node.outputs[0]) in context.derived(measured)
             advice = "so onnxruntime infers a false size; export it without ceil_mode"
-            yield Fault(node, f"{problem}, {advice}", severity="error" if is_measured else "note")
+            yield Fault(node, f"{problem}, {advice}", severity="error" if does_harm else "note")
 
 
 def _without_the_window(patch: Patch, rests: list[_Rest]) -> Patch | None:
