@@ -18,8 +18,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper
 from onnxfix.findings import Grade
 from onnxfix.graph.dtypes import INT64
 from onnxfix.graph.index import Index, Node, Scope
-from onnxfix.graph.patch import MisfitError, Patch, Value
-from onnxfix.graph.patch import as_proto as as_proto
+from onnxfix.graph.patch import MisfitError, Patch, Value, as_proto
 from onnxfix.graph.weights import Weights
 from onnxfix.rewrites.convert import convert, is_alike
 from onnxfix.rewrites.legality import require_allowed_types

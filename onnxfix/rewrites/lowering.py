@@ -17,6 +17,7 @@ from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.graph.schemas import NEWEST, is_ignored
 from onnxfix.rewrites.convert import convert
 from onnxfix.rewrites.inline import has_schema_body, inline_function, inline_schema_body
+from onnxfix.rewrites.legality import fits
 
 WRITTEN_IN = min(23, NEWEST[""])  # the opset whose operators a rewrite gets and writes
 
@@ -101,7 +102,9 @@ def can_lower(op: str) -> bool:
 
 
 def forms_of(patch: Patch) -> list[Rewrite]:
-    """The rewrites for the forms that the node has."""
+    """The rewrites for the forms that the node has. One that is malformed has none."""
+    if patch.node and patch.node.schema and not fits(patch.node, patch.node.version):
+        return []
     rewrites = all_rewrites().get(patch.op, []) + all_rewrites().get("*", [])
     return [rewrite for rewrite in rewrites if rewrite.form and rewrite.applies(patch)]
 

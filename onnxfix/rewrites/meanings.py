@@ -123,6 +123,18 @@ def _squeeze(patch: Patch, up: bool) -> None:
         raise MisfitError("an empty list of axes means something else before opset 13")
 
 
+def _average_pool(patch: Patch, up: bool) -> None:
+    """onnxruntime has another kernel from 19 on."""
+    if patch.get("ceil_mode") and patch.get("count_include_pad"):
+        raise MisfitError(
+            "onnxruntime up to 1.28 counts an overhanging window differently before opset 19"
+        )
+    windows = zip(patch.get("strides", ()), patch.get("kernel_shape", ()), strict=False)
+    skips = any(stride > size for stride, size in windows)
+    if skips and not up and patch.get("auto_pad") in (b"SAME_UPPER", b"SAME_LOWER"):
+        raise MisfitError("its pads may be negative, which onnxruntime refuses before opset 19")
+
+
 def _has_short_mask(patch: Patch, up: bool) -> bool:
     """Whether the mask's last axis may be shorter than the keys."""
     keys, past = patch.fact(1).dim(-2), patch.fact(4).dim(-2) if patch.input(4) else 0
@@ -165,10 +177,6 @@ _per_axis_scale = _blocked(
     "a scale for each slice needs opset 13",
     lambda patch, up: not up and patch.fact(1).shape not in ((), (1,)),
 )
-_overhang = _blocked(
-    "onnxruntime up to 1.28 counts an overhanging window differently before opset 19",
-    lambda patch, up: patch.get("ceil_mode") and patch.get("count_include_pad"),
-)
 
 MEANINGS: dict[str, dict[int, Step]] = {
     **{key: {13: _softmax} for key in ("Softmax", "LogSoftmax", "Hardmax")},
@@ -176,7 +184,7 @@ MEANINGS: dict[str, dict[int, Step]] = {
     "Attention": {
         24: _blocked("a short mask is broadcast in opset 23 and padded in 24", _has_short_mask)
     },
-    "AveragePool": {19: _overhang, 22: _pool},
+    "AveragePool": {19: _average_pool, 22: _pool},
     "Clip": {11: _clip},
     "OneHot": {11: _one_hot},
     "Pow": {12: _pow},

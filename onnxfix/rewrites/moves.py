@@ -11,7 +11,6 @@ from onnxfix.graph.dtypes import BOOL, FLOAT, INT64, INTEGERS
 from onnxfix.graph.index import Scope
 from onnxfix.graph.patch import MisfitError, Patch, Value
 from onnxfix.graph.schemas import Parameter, Schema, history, is_ignored
-from onnxfix.rewrites.legality import fits as fits
 from onnxfix.shapes import UNKNOWN
 
 # An attribute becomes the input of the same name, except for these.

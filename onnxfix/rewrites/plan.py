@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from onnxfix.errors import MALFORMED
 from onnxfix.findings import Grade
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.patch import MisfitError, Patch
@@ -43,6 +44,9 @@ def plan(builder: Builder, nodes: Iterable[Node]) -> Plan:
             patch = builder.at(node.scope).fit(builder.patch(node))
         except MisfitError as error:
             found.refusals[node.op][node] = str(error)
+            continue
+        except MALFORMED as error:
+            found.refusals[node.op][node] = f"its attributes or inputs are malformed ({error!r})"
             continue
         if patch.changes_anything:
             found.patches[node.op].append(patch)

@@ -159,6 +159,8 @@ CONVERSIONS = {
     "no bound on halves": (10, 11, "(float16[4] x) => (float16[4] y)", "z = Sub(x, x)  r = Div(x, z)  y = Clip<min=0.0>(r)"),
     "an overhanging window": (19, 17, "(float[1,1,4] x) => (float[1,1,?] y)",
         "y = AveragePool<kernel_shape=[3], strides=[2], pads=[1,1], ceil_mode=1, count_include_pad=1>(x)"),
+    "pads that may be negative": (19, 18, "(float[1,1,4] x) => (float[1,1,2] y)",
+        'y = AveragePool<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x)'),
     "no kernel for the operator": (17, 22, "(float[1,1,4,4] x) => (float[1,1,1,1] y)", "y = GlobalLpPool(x)"),
     "no kernel for the type": (13, 11, "(double[4] x) => (double[4] y) <double low = {0}>", "y = Clip(x, low)"),
     "a scale for each channel": (18, 21, "(float[1,4,2] x, float[4] s) => (float[1,4,2] y)", "y = GroupNormalization<num_groups=2>(x, s, s)"),

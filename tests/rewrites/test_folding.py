@@ -173,6 +173,18 @@ def test_a_value_that_does_not_fit_is_refused(values, cause):
         onnxfix.fix(build(MERGED), input_values=values)
 
 
+@pytest.mark.parametrize("options", [{"opset": 17}, {"lower": "Loop"}])
+def test_a_rewrite_gets_the_constants_that_only_folding_finds(options):
+    text = f"""g (float[2,2] x) => (float[?,?] y) <float[20] a = {{0,9{ONES}}}, bool go = {{1}}> {{
+        axes = ArgMax(a)  n = ArgMax<keepdims=0>(a)  mean = ReduceMean(x, axes)
+        y = Loop(n, go, mean) <body = b (int64 i, bool c, float[?,?] s) => (bool d, float[?,?] t) {{
+            d = Identity(c)  t = Neg(s) }}> }}"""
+    model, feeds = build(text, 18), {"x": data(2, 2)}
+    result = onnxfix.fix(model, fold=True, **options)
+    assert result.ok, result.findings
+    assert_same(run(result.model, feeds), run(model, feeds))
+
+
 def test_an_undecided_if_names_its_input():
     (finding,) = onnxfix.fix(build(MERGED), lower=["If"]).findings
     assert "--input-value cached=" in finding.message

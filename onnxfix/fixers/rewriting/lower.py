@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import count_text
+from onnxfix.fixers.folds import next_fold
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
@@ -30,6 +31,9 @@ def lower(context: Context) -> Faults:
     choice = _Choice(context.options.lower, context.original_ops)
     nodes = filter(choice.may_name, context.index.nodes())
     planned = plan(context.rewriter(choice.objection), nodes)
+    if planned.refusals and context.options.fold and (fold := next_fold(context)):
+        yield fold  # it may give the constants that a rewrite needs
+        return
     for patches in planned.patches.values():
         where = nodes_text(patch.node for patch in patches)
         yield Fault(where, f"rewrite {count_text(len(patches), 'node')}", patches)

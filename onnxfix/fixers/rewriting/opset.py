@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from onnxfix.errors import UsageError
 from onnxfix.findings import Severity, count_text, names_text
+from onnxfix.fixers.folds import next_fold
 from onnxfix.fixers.rewriting.kernels import kernel_objection
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.editor import Editor
@@ -93,7 +94,7 @@ def opset(context: Context) -> Faults:
         nodes = _changing(roots, domain, version)
         objection = kernel_objection(context, nodes, version) if asked and not domain else None
         conversion = Conversion(context.rewriter(objection, {domain: version}), roots, nodes)
-        if not domain and (fault := _inlining(context, conversion)):
+        if not domain and conversion.plan.refusals and (fault := _unblocking(context, conversion)):
             yield fault
             return
         yield from _outcome(context, conversion)
@@ -108,11 +109,16 @@ def _require_possible(context: Context, asked: int) -> None:
         raise UsageError("--opset cannot convert the training graphs of this model")
 
 
+def _unblocking(context: Context, conversion: Conversion) -> Fault | None:
+    """A step after which the conversion may go through."""
+    options = context.options
+    folds = options.fold and not options.dynamic_batch  # or the old batch size would be stored
+    return _inlining(context, conversion) or (next_fold(context) if folds else None)
+
+
 def _inlining(context: Context, conversion: Conversion) -> Fault | None:
     """A branch that is never taken need not block, and a function's caller knows more."""
     blocked = {node.scope for nodes in conversion.plan.refusals.values() for node in nodes}
-    if not blocked:
-        return None
 
     def holds_blocker(node: Node) -> bool:
         return any(not blocked.isdisjoint(body.family()) for body in node.bodies)
