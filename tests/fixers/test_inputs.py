@@ -59,3 +59,24 @@ def test_annotate_writes_formulas_over_names_with_dots():
     text = 'g (float["p2o.Dim.0",4] x) => (float[?,4] y) { a = Concat<axis=0>(x, x)  y = Neg(a) }'
     dims = declared_dims(onnxfix.fix(build(text), annotate=True).model)
     assert dims["a"] == dims["y"] == ["2*p2o.Dim.0", 4]
+
+
+def test_sequence_lengths_have_to_match_the_batch():
+    model = build("""g (float[T,B,1] x, int32[B] n) => (float[T,1,B,1] y) <float[1,1,1] w = {1}> {
+        y = RNN<hidden_size=1>(x, w, w, "", n) }""")
+    with pytest.raises(onnxfix.UsageError, match="cannot take these shapes.*'n'"):
+        onnxfix.fix(model, input_shapes={"x": [5, 2, 1], "n": [3]})
+
+
+def test_dim_and_input_shape_that_disagree():
+    model = build("g (float[T] x) => (float[T] y) { y = Neg(x) }")
+    with pytest.raises(onnxfix.UsageError, match="--input-shape contradicts it"):
+        onnxfix.fix(model, dims={"T": 5}, input_shapes={"x": [6]})
+
+
+def test_pin_that_breaks_the_other_branch_removes_it():
+    model = build("""g (float[N] x) => (float[?] y) <int64[1] three = {3}> {
+        s = Shape(x)  small = Less(s, three)  rest = Sub(s, three)
+        y = If(small) <then_branch = t () => (float[?] a) { a = Neg(x) },
+                       else_branch = e () => (float[?] b) { b = Reshape(x, rest) }> }""")
+    assert [node.op_type for node in onnxfix.fix(model, dims={"N": 1}).model.graph.node] == ["Neg"]

@@ -58,8 +58,8 @@ class Scalars:
     def check(self, step: Step) -> None:
         node, lengths = step.node, self.given | _changed_sizes(step)
         self._note(step)
-        if node.op == "Gemm":
-            _refuse("its alpha", node.get("alpha", 1), set(), self.counts[node.outputs[0]])
+        if node.op == "Gemm" and node.get("alpha", 1) != 1:
+            _refuse("its alpha", node.get("alpha"), set(), self.counts[node.outputs[0]])
         elif node.op in _COUNTS:
             _refuse_inputs(step, _COUNTS[node.op], lengths, set())
         elif node.op in _ARITHMETIC and not is_proven(step.was[0]):
@@ -97,7 +97,8 @@ class Scalars:
             changed = [old for old, new in summed if old != new]
             if changed:
                 terms, whole = [old for old, _ in summed], step.shape(at)
-                yield from _whole_numbers([*changed, *map(product, (changed, terms, whole))])
+                counts = [*changed, *map(product, (changed, terms, whole))]
+                yield from (count for count in counts if isinstance(count, int) and count > 0)
 
 
 def _whole_numbers(sizes: Iterable[Dim]) -> set[int]:
@@ -145,7 +146,7 @@ def _refuse(what: str, number: float, lengths: set[int], counts: set[int]) -> No
 
 def _follows_from_sum(number: float, count: int) -> bool:
     ratios = [math.sqrt(count)]  # of a norm
-    if count < _DISTINCT:
+    if 1 < count < _DISTINCT:
         ratios.append(count / (count - 1))  # of a variance
     return follows_from(number, count) or any(is_about(number, ratio) for ratio in ratios)
 

@@ -43,7 +43,9 @@ def pool_size(context: Context) -> Faults:
             yield Fault(node, f"{problem}; leave no room for it", repair, severity)
         else:
             # onnxruntime also allocates the results of a subgraph by what it infers.
-            does_harm = node.scope.parent or place(node.scope, node.outputs[0]) in context.derived(measured)
+            does_harm = node.scope.parent or place(node.scope, node.outputs[0]) in context.derived(
+                measured
+            )
             advice = "so onnxruntime infers a false size; export it without ceil_mode"
             yield Fault(node, f"{problem}, {advice}", severity="error" if does_harm else "note")
 

@@ -51,6 +51,8 @@ def recurrent(call: Call) -> list[Fact]:
 def _check_recurrent(call: Call, batch_axis: int) -> None:
     if call.rank(1) == 3 and not call.node.domain:  # the quantized LSTM transposes its weights
         call.same((0, 2), (1, 2))
+    if call.rank(4) == 1:
+        call.same((0, batch_axis), (4, 0))
     for state in (5, 6):
         if call.rank(state) == 3:
             call.same((0, batch_axis), (state, batch_axis))

@@ -26,6 +26,8 @@ def reshape(call: Call) -> Fact:
 
 def _entry(call: Call, axis: int, dim: Dim | None) -> Dim | None:
     """The size that an entry of the target states. None for one that is or may be -1."""
+    if isinstance(dim, int) and dim < -1:
+        raise ConflictError(f"axis {axis} of its target is {dim}")
     if dim == 0 and not call.get("allowzero", 0):
         return call.x.dim(axis)
     return dim if dim is not None and call.is_size(dim) else None
