@@ -13,7 +13,11 @@ _SHAPE_FORM = "--input-shape x=1,3,H,W"
 
 
 def parse_dims(texts: Iterable[str]) -> dict[str, str]:
-    return _by_name("--dim", (_assignment(text, "--dim NAME=4") for text in texts), str)
+    entries = []
+    for text in texts:  # "T=5,B=2" is two, and "Max(1,T)=5" is one
+        parts = text.split(",")
+        entries += parts if all("=" in part for part in parts) else [text]
+    return _by_name("--dim", (_assignment(entry, "--dim NAME=4") for entry in entries), str)
 
 
 def parse_values(texts: Iterable[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import pytest
 
 from onnxfix import UsageError
-from onnxfix.spellings import parse_shapes, parse_values
+from onnxfix.spellings import parse_dims, parse_shapes, parse_values
 
 IMAGE = ["1", "3", "224", "224"]
 
@@ -44,3 +44,7 @@ def test_values():
     for text in ("a=yes", "a=null", 'a={"b": 1}', "a="):
         with pytest.raises(UsageError, match="no number"):
             parse_values([text])
+
+
+def test_several_dims_in_one_argument():
+    assert parse_dims(["T=5,B=2", "Max(1,T)=5"]) == {"T": "5", "B": "2", "Max(1,T)": "5"}
