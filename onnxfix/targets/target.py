@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 CONTRIB, FUNCTIONS = "contrib", "functions"
 # Those that a rule carries out. All others are the names of forms, as in --lower.
 WORKAROUNDS = """dim_names empty_chunk lone_erf narrow_sizes output_sizes proven_if
-    quantized_constants split_sizes""".split()
+    quantized_constants split_sizes unpaired_quantization""".split()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ BUGS = {
         "2,1", "2,2", "on = Sign(x) mask = Abs(on) off = Sub(one, mask) low = Mul(off, huge) y = Add(low, bias)",
         f"{ONE}, float huge = {{-3e38}}, float[2] bias = {{1,2}}",
     ),
+    ("tract", "far_end"): graph("N", "?", "y = Slice(x, start, end)", "int64[1] start = {1}, int64[1] end = {1000000000}"),
+    ("tract", "int64_data"): build("g (float[2,4] x) => (int64[2,4] y) { y = Cast<to=7>(x) }"),
+    ("iree", "idle_stride"): graph("1,1,2", "1,1,1", "y = Conv<strides=[2], pads=[1,1], kernel_shape=[3]>(x, w)", "float[1,1,3] w = {1,2,3}"),
     ("opencv", "fusable_gelu"): graph(
         "2,8", "2,8", "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(half, c) y = Mul(x, d)",
         f"{ONE}, {HALF}, float root = {{1.4142135}}",
@@ -33,7 +36,7 @@ BUGS = {
     ),
     ("mnn", "cast_to_bool"): graph("2,4", "2,4", "a = Mul(x, x) b = Cast<to=9>(a) y = Cast<to=1>(b)"),
     ("mnn", "1d"): graph("1,2,6", "1,1,5", "y = Conv(x, w)", "float[1,2,2] w = {1,2,3,4}"),
-    ("qnn", "direct_cast"): graph("2,4", "2,4", "a = Cast<to=7>(x) b = Add(a, a) y = Cast<to=1>(b)"),
+    ("qnn", "direct_cast"): build("g (float[2,4] x) => (int64[2,4] y) { y = Cast<to=7>(x) }"),
     ("qnn", "lone_erf"): graph("2,4", "2,4", "y = Erf(x)"),
 }  # fmt: skip
 
@@ -41,7 +44,7 @@ BUGS = {
 @pytest.mark.parametrize(("target", "name"), BUGS)
 def test_wrong_before_and_right_after(target, name):
     model = BUGS[target, name]
-    feed = {"x": data(*dims_of(model.graph.input[0]))}
+    feed = {"x": data(*(d if isinstance(d, int) else 3 for d in dims_of(model.graph.input[0])))}
     expected = run(model, feed)
     assert runtimes.problem(target, model, feed, expected)
     result = onnxfix.fix(model, target=target)

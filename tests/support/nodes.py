@@ -82,6 +82,9 @@ add("Cast", "13: (float[14] x) => (bool[14] y) { y = Cast<to = 9>(x) }", x=EXTRE
 add("Conv", "13: (float[1,1,2,4] x, float[1,1,3,3] w) => (float[1,1,1,1] y) { y = Conv<strides = [2, 2], pads = [1, 0, 1, 0]>(x, w) }")
 add("Mul", "13: (int64[3,1] a, int64[4] b) => (int64[3,4] y) { y = Mul(a, b) }")
 add("Mul", "13: (float[3] x) => (float[3] y) <float one = {1}, float huge = {-1e9}> { a = Sub(one, x) y = Mul(a, huge) }")
+add("Concat", "13: (float[2,3] a, float[2,0] b) => (float[2,6] y) { y = Concat<axis = 1>(a, b, a) }")
+add("Slice", "13: (float[N] x) => (float[?] y) <int64[1] s = {1}, int64[1] e = {1000000000}> { y = Slice(x, s, e) }", x=[1, 2, 3])
+add("ReduceSum", "13: (float[2,3] x) => (float[2,1] y) <int64[1] a = {1}> { y = ReduceSum<noop_with_empty_axes = 1>(x, a) }")
 add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.

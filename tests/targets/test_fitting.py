@@ -104,6 +104,7 @@ def test_ranks_above_the_limit_go(fit):
         ("direct_cast", "a = Cast<to=7>(x) y = Cast<to=1>(a)", "float one = {1}"),
         ("whole_power", "y = Pow(x, three)", "float three = {3}"),
         ("int64_data", "a = Cast<to=7>(x) y = Cast<to=1>(a)", "float one = {1}"),
+        ("unpaired_quantization", "q = QuantizeLinear(x, one) t = Transpose<perm=[0,2,1]>(q) y = DequantizeLinear(t, one)", "float one = {1}"),
         ("lone_erf", "y = Erf(x)", "float one = {1}"),
         ("quantized_constants", "a = DequantizeLinear(q, one) y = Add(x, a)", "float one = {1}, int8[2] q = {1,2}"),
     ],

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
+from onnxfix.fixers.fitting.neighbours import BUGS, Readers, readers_of
 from onnxfix.fixers.fitting.node_forms import Operand, forms_of, main_operand, operands
 from onnxfix.graph.contrib import is_onnxruntimes
 from onnxfix.graph.dtypes import dtype_text
 from onnxfix.graph.index import Index
-from onnxfix.graph.patch import Patch, Value
+from onnxfix.graph.patch import Patch
 from onnxfix.graph.schemas import is_known_opset
 from onnxfix.rewrites.lowering import forms_of as reforms_of
 from onnxfix.targets.target import FUNCTIONS, Target
@@ -18,7 +18,6 @@ from onnxfix.targets.target import FUNCTIONS, Target
 DYNAMIC, NEEDS_CONSTANT = "dynamic sizes", "needs a constant"
 KNOWN_BUG = "has a known bug"  # which strikes only some of the nodes that have its form
 _CONTROL = ("If", "Loop", "Scan")
-_HAVE_WEIGHTS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 
 
 class Objector:
@@ -60,27 +59,16 @@ class Objector:
         return not (self.target.release and patch.node and is_onnxruntimes(patch.node))
 
     def _bug(self, patch: Patch) -> str | None:
-        workarounds = self.target.workarounds
-        if "quantized_constants" in workarounds and self._is_quantized_constant(patch):
-            return f"{KNOWN_BUG} with a quantized constant that is no weight"
-        if "lone_erf" in workarounds and patch.op == "Erf" and not _is_in_gelu(patch):
-            return "has Erf only within a Gelu"
-        named = (form.form for form in reforms_of(patch) if form.form in workarounds)
-        return next((f"{KNOWN_BUG} with this form of {patch.op} ({name})" for name in named), None)
-
-    def _is_quantized_constant(self, patch: Patch) -> bool:
-        if patch.op not in ("QuantizeLinear", "DequantizeLinear"):
-            return False
-        # Within a rewrite, another form of the same node is no cure.
-        node = patch.node or patch.builder.attempts[0].patch.node
-        if node is None or node.op != patch.op or not patch.required().is_constant:
-            return False
-        return not self._read_by_no_layer.isdisjoint(node.outputs)
+        wanted = self.target.workarounds
+        if not wanted:
+            return None
+        names = [name for name in BUGS if name in wanted and BUGS[name](patch, self._readers)]
+        names += [form.form for form in reforms_of(patch) if form.form in wanted]
+        return f"{KNOWN_BUG} with such a {patch.op} ({names[0]})" if names else None
 
     @cached_property
-    def _read_by_no_layer(self) -> set[str]:
-        others = (node for node in self.index.nodes() if node.op not in _HAVE_WEIGHTS)
-        return {name for node in others for name in node.inputs}
+    def _readers(self) -> Readers:
+        return readers_of(self.index)
 
     def _types(self, op: str, given: list[Operand]) -> str | None:
         has_sequence = any("sequence" in operand.fact.wrap for operand in given)
@@ -109,23 +97,6 @@ class Objector:
         words = forms_of(patch, given) if refused else set()
         matches = (form for form in sorted(refused) if words.issuperset(form.split()))
         return next((f"has no {patch.op} with {_in_prose(form)}" for form in matches), None)
-
-
-def _is_in_gelu(patch: Patch) -> bool:
-    """Whether its input is a float, not a dequantized one, divided by the root of 2."""
-    scaling = _source(patch.required())
-    factor = scaling.numbers(1) if scaling else None
-    if not scaling or not factor or scaling.op not in ("Div", "Mul"):
-        return False
-    before = _source(scaling.required())
-    root = 2 ** (0.5 if scaling.op == "Div" else -0.5)
-    is_quantized = before is not None and before.op == "DequantizeLinear"
-    return math.isclose(factor[0], root, rel_tol=1e-3) and not is_quantized
-
-
-def _source(value: Value) -> Patch | None:
-    producer = value.builder.scope.producer(value.name)
-    return value.builder.patch(producer) if producer else value.source
 
 
 def _in_prose(form: str) -> str:

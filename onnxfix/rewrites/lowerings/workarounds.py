@@ -11,11 +11,14 @@ from functools import reduce
 from onnxfix.graph.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch, Value
+from onnxfix.graph.roles import REDUCTIONS
 from onnxfix.rewrites.builder import Builder
 from onnxfix.rewrites.lowering import EXACT, ROUNDING, Results, reforms
+from onnxfix.rewrites.lowerings.common import END
 
 POOLS = "AveragePool MaxPool LpPool"
 _SPATIAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
+_FAR = 10**9
 _HUGE = 1e5  # added to this, a float32 keeps two decimals
 
 
@@ -138,6 +141,29 @@ def default_strides(op: Builder, patch: Patch) -> Results:
     return op.again(patch, patch.input(), strides=[1] * len(patch.get("kernel_shape")))
 
 
+def _filled_parts(patch: Patch) -> list[Value]:
+    return [part for part in patch.inputs if part and part.fact.dim(patch.get("axis")) != 0]
+
+
+@reforms("empty_parts", "Concat", EXACT, lambda p: 0 < len(_filled_parts(p)) < len(p.inputs))
+def empty_parts(op: Builder, patch: Patch) -> Results:
+    """The inputs that add nothing are left out."""
+    parts = _filled_parts(patch)
+    return parts[0] if len(parts) == 1 else op.again(patch, *parts)
+
+
+def _has_far_end(patch: Patch) -> bool:
+    is_far = any(_FAR <= end < END for end in patch.numbers(2) or ())
+    return is_far and patch.fact(2).dtype == INT64 and _numbers(patch.input()) is None
+
+
+@reforms("far_end", "Slice", EXACT, _has_far_end)
+def far_end(op: Builder, patch: Patch) -> Results:
+    """On dynamic sizes, an end of a billion or more is taken for an open one."""
+    ends = [END if end >= _FAR else end for end in patch.numbers(2) or ()]
+    return op.again(patch, *patch.inputs[:2], ends, *patch.inputs[3:])
+
+
 def _runs_backwards(patch: Patch) -> bool:
     return min(patch.numbers(4) or [1]) < 0 and _numbers(patch.input()) is not None
 
@@ -178,6 +204,16 @@ def _widens_both_integers(patch: Patch) -> bool:
 def mutual_broadcast(op: Builder, patch: Patch) -> Results:
     """Of two integer tensors that are both broadcast, the first is expanded beforehand."""
     return op.again(patch, op.Expand(patch.input(), _numbers(patch.outputs[0])), patch.input(1))
+
+
+def _has_idle_noop(patch: Patch) -> bool:
+    return bool(patch.get("noop_with_empty_axes") and patch.numbers(1))
+
+
+@reforms("noop_with_empty_axes", " ".join(REDUCTIONS), EXACT, _has_idle_noop)
+def noop_with_empty_axes(op: Builder, patch: Patch) -> Results:
+    """It is dropped where axes are given."""
+    return op.again(patch, *patch.inputs, noop_with_empty_axes=None)
 
 
 def _casts_to_bool(patch: Patch) -> bool:
