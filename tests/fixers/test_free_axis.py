@@ -103,6 +103,8 @@ REFUSED = {
     "adaptive maximum": ("MaxPool", exporter("y = MaxPool<kernel_shape=[4], strides=[4]>(x)", shape="1,8,{n}")),
     "flipped": ("Slice", exporter("y = Slice(x, a, b, one, a)", lambda n: {"a": [-1], "b": [-n - 1], "one": [1]})),
     "a float16 divisor": ("Div", exporter("h = Cast<to=10>(x)  y = Div(h, n)", lambda n: {"n": np.float16(n)})),
+    "a root that is not folded": ("Div", exporter("r = Sqrt(n)  y = Div(x, r)", lambda n: {"n": float(n)})),
+    "cast like the data": ("Div", exporter("c = CastLike(n, x)  y = Div(x, c)", lambda n: {"n": n})),
     "the centre": ("Div", exporter("a = Concat<axis=1>(x, x)  y = Div(a, n)", lambda n: {"n": n - 0.5})),
     "a Gram matrix": ("Div", exporter("k = Transpose<perm=[0,2,1]>(x)  g = MatMul(k, x)  y = Div(g, n)", lambda n: {"n": 8.0 * n})),
     "a covariance": ("Gemm", exporter("y = Gemm<transB=1, alpha=0.083333>(x, x)", shape="8,{n}")),
@@ -227,12 +229,10 @@ def test_a_loop_over_the_old_length_is_named():
 )
 def test_uneven_padding_may_be_what_same_gives(nodes):
     export = exporter(nodes, lambda n: {"m": data(2, 8, 3), "p": [0, 0, 0, 0, 0, 1]}, "1,8,{n}")
-    with pytest.raises(onnxfix.UsageError, match="At Conv.* SAME"):
+    with pytest.raises(onnxfix.UsageError, match=r"At Conv.* SAME"):
         onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, 8, 13]})
-    even, feeds = (
-        onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, 8, 20]}),
-        {"x": data(1, 8, 20)},
-    )
+    even = onnxfix.fix(export(EXPORTED), input_shapes={"x": [1, 8, 20]})
+    feeds = {"x": data(1, 8, 20)}
     assert_same(run(even.model, feeds), run(export(20), feeds))
 
 

@@ -64,7 +64,7 @@ def test_annotate_writes_formulas_over_names_with_dots():
 def test_sequence_lengths_have_to_match_the_batch():
     model = build("""g (float[T,B,1] x, int32[B] n) => (float[T,1,B,1] y) <float[1,1,1] w = {1}> {
         y = RNN<hidden_size=1>(x, w, w, "", n) }""")
-    with pytest.raises(onnxfix.UsageError, match="cannot take these shapes.*'n'"):
+    with pytest.raises(onnxfix.UsageError, match=r"cannot take these shapes.*'n'"):
         onnxfix.fix(model, input_shapes={"x": [5, 2, 1], "n": [3]})
 
 

@@ -102,9 +102,10 @@ class Trial:
         errors = [f for f in result.findings if f.severity == "error"]
         if is_valid(case.model) and not is_valid(result.model):
             yield f"worse: the checker refuses it; errors: {[f for f in errors if not f.fixed]}"
-        if case.mode == "default" and case.is_honest and errors and is_valid(case.model):
-            if not has_idle_loop(without_annotations(case.model), SIZES[0]):  # it gave the ranks
-                yield f"false alarm: {errors[0].rule}: {errors[0].message}"
+        is_healthy = case.mode == "default" and case.is_honest and is_valid(case.model)
+        # The outputs have their ranks from the first sizes, and an idle Loop gives false ones.
+        if is_healthy and errors and not has_idle_loop(without_annotations(case.model), SIZES[0]):
+            yield f"false alarm: {errors[0].rule}: {errors[0].message}"
         if result.ok or case.mode not in MAY_REFUSE:
             yield from self.changed_results(result)
         if result.ok:

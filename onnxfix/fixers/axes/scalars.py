@@ -17,8 +17,11 @@ from onnxfix.shapes.expr import Dim, product
 _ARITHMETIC = {*BROADCASTS, "Clip"}
 _SUMS = {"CumSum", "Einsum", "Gemm", "MatMul", *REDUCTIONS} - {"ReduceMax", "ReduceMin"}
 _INDEXERS = {"ArgMax": 0, "ArgMin": 0, "MaxPool": 1, "NonZero": 0, "TopK": 1}  # by which output
-_MOVES = {*"Expand Flatten Reshape Slice Split Squeeze Transpose Unsqueeze".split(), *ELEMENTWISE}
-_MOVES |= {"Gather", "GatherElements", "GatherND"}
+_MOVES = {
+    *ELEMENTWISE,
+    *"Expand Flatten Gather GatherElements GatherND Reshape Slice Split Squeeze".split(),
+    *("Transpose", "Unsqueeze"),
+}
 # The inputs that count elements, by operator.
 _COUNTS = {
     "DFT": (1,),
@@ -79,7 +82,7 @@ class Scalars:
         if node.op in _SUMS:
             counts = set(self._terms(step))
         elif node.op in _INDEXERS and _searches_a_changed_axis(step):
-            outputs, counts = outputs[_INDEXERS[node.op] :], self.seen
+            outputs, counts = outputs[_INDEXERS[node.op] :], set(self.seen)
         elif node.op in _ARITHMETIC or node.op == "Concat":
             counts = counts.union(*(self.counts[name] for name in node.inputs))
         elif node.op in _MOVES:
@@ -120,11 +123,22 @@ def _refuse_inputs(
     step: Step, positions: Iterable[int], lengths: set[int], counts: set[int]
 ) -> None:
     for at in positions:
-        x = step.patch.input(at)
-        numbers = _numbers(x) if x and step.is_fixed(at) else set()
-        if len(numbers) <= 2:  # a width and a height
+        if not (step.node.input(at) and step.is_fixed(at)):
+            continue
+        x = _unfolded_source(step.value(at))
+        if len(numbers := _numbers(x)) <= 2:  # a width and a height
             for number in numbers:
-                _refuse(f"its constant {step.name(at)}", number, lengths, counts)
+                _refuse(f"its constant {x.label}", number, lengths, counts)
+
+
+def _unfolded_source(x: Value) -> Value:
+    """The constant of which it is a function, such as the root, or else itself."""
+    source = x
+    while source.numbers is None and (node := x.builder.scope.producer(source.name)):
+        if node.op not in ELEMENTWISE:
+            break
+        source = x.builder.value(node.input(0))
+    return x if source.tensor is None else source
 
 
 def _numbers(x: Value) -> set[float]:
