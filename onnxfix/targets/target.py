@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 # Words that stand for many operators, as in --lower.
 CONTRIB, FUNCTIONS = "contrib", "functions"
 # Those that a rule carries out. All others are the names of forms, as in --lower.
-WORKAROUNDS = """dim_names empty_chunk lone_erf narrow_sizes output_sizes proven_if
+WORKAROUNDS = """dim_names empty_chunk lone_erf narrow_sizes output_sizes padded_twice proven_if
     quantized_constants split_sizes unpaired_quantization""".split()
 
 

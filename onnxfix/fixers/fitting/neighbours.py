@@ -77,8 +77,16 @@ def _is_lone_erf(patch: Patch, readers: Readers) -> bool:
     return is_quantized or not math.isclose(factor[0], root, rel_tol=1e-3)
 
 
+def _is_padded_twice(patch: Patch, readers: Readers) -> bool:
+    if patch.op != "AveragePool" or not any(patch.get("pads", ())):
+        return False
+    before = _source(patch.required())
+    return before is not None and before.op == "Pad"
+
+
 BUGS: dict[str, Callable[[Patch, Readers], bool]] = {
     "lone_erf": _is_lone_erf,
+    "padded_twice": _is_padded_twice,
     "quantized_constants": _is_quantized_constant,
     "unpaired_quantization": _is_unpaired,
 }

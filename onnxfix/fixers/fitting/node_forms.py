@@ -79,7 +79,7 @@ def _operand_words(operand: Operand) -> Iterator[str]:
         yield f"{name}={dtype_text(fact.dtype)}"
     if operand.is_variable:
         yield f"{name}=variable"
-        if fact.value is None:
+        if fact.value is None or None in fact.value:
             yield f"{name}=data"
     if fact.shape == ():
         yield f"{name}=scalar"

@@ -228,7 +228,7 @@ def cast_to_bool(op: Builder, patch: Patch) -> Results:
 
 def _casts_data_to_int64(patch: Patch) -> bool:
     result = patch.outputs[0]
-    is_data = result is not None and result.fact.value is None
+    is_data = result is not None and None in (result.fact.value or [None])
     return patch.get("to") == INT64 and is_data and patch.version >= 15  # which brought CastLike
 
 
