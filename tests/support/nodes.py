@@ -83,8 +83,11 @@ add("Conv", "13: (float[1,1,2,4] x, float[1,1,3,3] w) => (float[1,1,1,1] y) { y 
 add("Mul", "13: (int64[3,1] a, int64[4] b) => (int64[3,4] y) { y = Mul(a, b) }")
 add("Mul", "13: (float[3] x) => (float[3] y) <float one = {1}, float huge = {-1e9}> { a = Sub(one, x) y = Mul(a, huge) }")
 add("Concat", "13: (float[2,3] a, float[2,0] b) => (float[2,6] y) { y = Concat<axis = 1>(a, b, a) }")
-add("Slice", "13: (float[N] x) => (float[?] y) <int64[1] s = {1}, int64[1] e = {1000000000}> { y = Slice(x, s, e) }", x=[1, 2, 3])
+add("Slice", "13: (float[3] x) => (float[2] y) <int64[1] s = {1}, int64[1] e = {1000000000}> { y = Slice(x, s, e) }", x=[1, 2, 3])
 add("ReduceSum", "13: (float[2,3] x) => (float[2,1] y) <int64[1] a = {1}> { y = ReduceSum<noop_with_empty_axes = 1>(x, a) }")
+add("Conv ConvTranspose", "13: (float[1,2,3] x, float[2,2,1] w, float[2] b) => (float[1,2,3] y) { y = OP(x, w, b) }")
+add("Gather", "13: (float[2,3] x) => (float[2,3] y) <int64[3] i = {-1, 0, -2}> { y = Gather<axis = 1>(x, i) }")
+add("Gather", "13: (float[2,3] x) => (float[3] y) <int64 i = {1}> { y = Gather(x, i) }")
 add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.

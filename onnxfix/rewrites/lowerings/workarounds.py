@@ -154,12 +154,12 @@ def empty_parts(op: Builder, patch: Patch) -> Results:
 
 def _has_far_end(patch: Patch) -> bool:
     is_far = any(_FAR <= end < END for end in patch.numbers(2) or ())
-    return is_far and patch.fact(2).dtype == INT64 and _numbers(patch.input()) is None
+    return is_far and patch.fact(2).dtype == INT64
 
 
 @reforms("far_end", "Slice", EXACT, _has_far_end)
 def far_end(op: Builder, patch: Patch) -> Results:
-    """On dynamic sizes, an end of a billion or more is taken for an open one."""
+    """An end of a billion or more is taken for an open one."""
     ends = [END if end >= _FAR else end for end in patch.numbers(2) or ()]
     return op.again(patch, *patch.inputs[:2], ends, *patch.inputs[3:])
 
