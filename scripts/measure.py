@@ -35,10 +35,11 @@ class Trial:
     def __init__(self, target, given):
         self.target, self.results, self.opsets = target, [], {}
         opset = USUAL_OPSET if target in SLOW else self._find_opset(given[:2])
-        for probe in _few(given) if target in SLOW else given:
+        chosen, patience = (_few(given), 2) if target in SLOW else (given, 5)
+        for probe in chosen:
             moved = probe.in_opset(opset) if opset else None
             # An operator that is missing need not be tried in every form.
-            if len(self.results) < (2 if target in SLOW else 5) or self.passed:
+            if len(self.results) < patience or self.passed:
                 self.attempt(moved or probe)
         if not self.passed:
             self._from_sizes(given[0].in_opset(opset or USUAL_OPSET))
@@ -98,10 +99,16 @@ class Trial:
         if self.target in SLOW:
             return
         if self.target not in STATIC:
-            any(self.attempt(replace(probe, is_dynamic=True)) for probe in self.passed[:3])
+            self._vary_size()
         if base.main and history("", base.op) and base.op != "Cast":
             for name in USUAL_TYPES:
                 self.attempt(base.with_type(getattr(TensorProto, name.upper())))
+
+    def _vary_size(self):
+        """A probe's constants may fix its size, so a few get a try."""
+        for probe in self.passed[:3]:
+            if self.attempt(replace(probe, is_dynamic=True)):
+                return
 
     def _vary_input(self, probe, name):
         fails = not self.attempt(replace(probe, fed=probe.fed | {name}, computed=""))

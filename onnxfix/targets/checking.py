@@ -103,8 +103,9 @@ def _check_operators(names: Iterable[str]) -> None:
     from onnxfix.targets import find_target
 
     known = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in defs.get_all_schemas()}
-    known.update(find_target("onnxruntime==99.0").operators or (), [CONTRIB, FUNCTIONS])
-    standard = [name for name in names if name.rpartition(".")[0] in ("", "ai.onnx.ml")]
+    newest = find_target("onnxruntime==99.0")  # a release to come has the newest table
+    known.update(newest.operators or (), [CONTRIB, FUNCTIONS])
+    standard = [name for name in names if name.rpartition(".")[0] in ("", "ai.onnx.ml", "com.microsoft")]
     _require_known(standard, known, "operator")
 
 

@@ -26,16 +26,17 @@ def read_target(name: str) -> Target:
 
 @cache
 def _built_in(name: str) -> Target:
-    return _layer(Target(), _locate(name), ())
+    return _inherit(Target(), name, ())
 
 
-def _locate(name: str) -> Path:
+def _inherit(base: Target, name: str, heirs: tuple[Path, ...]) -> Target:
+    """`base` with the limits of a built-in target."""
     if name in TARGETS:
-        return DATA / f"{name}.toml"
+        return _layer(base, DATA / f"{name}.toml", heirs)
     match = re.fullmatch(r"onnxruntime(?:==(\d+)\.(\d+)(?:\..*)?)?", name)
     if not match:
         known = ", ".join(["onnxruntime", "onnxruntime==X.Y", *TARGETS])
-        hint = _suggestion(name).replace("?", "? The") or "the"
+        hint = f"{near} The" if (near := _suggestion(name)) else "the"
         raise UsageError(
             f"unknown target '{name}'; {hint} targets are {known}, or a .toml file of your own"
         )
@@ -43,7 +44,9 @@ def _locate(name: str) -> Path:
     wanted = (int(match[1]), int(match[2])) if match[1] else _installed_release() or max(files)
     if wanted < min(files):
         raise UsageError("onnxruntime before 1.0 is not known; describe it in a .toml file")
-    return files[max(known for known in files if known <= wanted)]
+    target = _layer(base, files[max(known for known in files if known <= wanted)], heirs)
+    release = ".".join(map(str, wanted))
+    return replace(target, name=f"onnxruntime {release}", release=release)
 
 
 def _suggestion(name: str) -> str:
@@ -78,16 +81,16 @@ def _layer(base: Target, path: Path, heirs: tuple[Path, ...]) -> Target:
     """`base` with the limits of this file, and of those that it inherits."""
     if path.resolve() in heirs:
         raise UsageError(f"the target {path} inherits from itself")
-    table = _read(path)
+    table, heirs = _read(path), (*heirs, path.resolve())
     parents = table.pop("inherits", [])
-    for parent in [parents] if isinstance(parents, str) else parents:
-        found = path.parent / parent if parent.endswith(".toml") else _locate(parent)
-        base = _layer(base, found, (*heirs, path.resolve()))
-    if path.parent == DATA / "onnxruntime":
-        base = replace(base, name=f"onnxruntime {path.stem}", release=path.stem)
-    else:
-        base = replace(base, name=path.stem)
-    return reduce(_set, table.items(), base)
+    if isinstance(parents, str):
+        parents = [parents]
+    for parent in parents:
+        if parent.endswith(".toml"):
+            base = _layer(base, path.parent / parent, heirs)
+        else:
+            base = _inherit(base, parent, heirs)
+    return reduce(_set, table.items(), replace(base, name=path.stem))
 
 
 def _set(target: Target, entry: tuple[str, Any]) -> Target:
