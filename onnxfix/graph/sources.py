@@ -5,6 +5,8 @@ import shlex
 from onnxfix.graph.index import Node, Scope
 from onnxfix.graph.types import declared
 
+PIN_SIZES = "pin the sizes that it follows with --dim"
+
 
 def feeding_inputs(scope: Scope, name: str) -> list[str]:
     """The inputs whose contents, and not just their shapes, go into the value."""
@@ -42,7 +44,7 @@ def way_to_fix(scope: Scope, name: str) -> str:
         return f"fix it with {input_values(inputs)}"
     if inputs := feeding_inputs(scope, name):
         return f"it depends on the data in '{inputs[0]}'"
-    return "pin the sizes that it follows with --dim"
+    return PIN_SIZES
 
 
 def branch_advice(node: Node) -> str:

@@ -131,6 +131,10 @@ class NoRewriteError(MisfitError):
     """Its text is the reason for the rewrite, and then why the last one refused."""
 
 
+class CircleError(MisfitError):
+    """A rewrite leads back to an operator that is being rewritten, which tells a user nothing."""
+
+
 def lower(patch: Patch, reason: str) -> Patch:
     """The patch with a replacement, from the first rewrite whose own nodes all fit."""
     attempts, refusal = patch.builder.attempts, None
@@ -139,6 +143,8 @@ def lower(patch: Patch, reason: str) -> Patch:
         attempts.append(attempt)
         try:
             replaced = _run(attempt)
+        except CircleError:
+            replaced = None
         except MisfitError as error:
             replaced = None
             if refusal is None or rewrite not in _BODIES:  # what our own rewrite lacks says more
@@ -155,6 +161,8 @@ def lower(patch: Patch, reason: str) -> Patch:
 def _failure(patch: Patch, reason: str, refusal: MisfitError | None) -> MisfitError:
     attempts = patch.builder.attempts
     if attempts and attempts[-1].patch.op != patch.op:
+        if any(attempt.patch.op == patch.op for attempt in attempts):
+            return CircleError(reason)
         if isinstance(refusal, NoRewriteError):
             return refusal  # the innermost cause says the most
         return NoRewriteError(f"its rewrite needs {patch.op} ({refusal or reason})")

@@ -10,7 +10,7 @@ from onnxfix.fixers.context import Context
 from onnxfix.fixers.fitting.objection import DYNAMIC, NEEDS_CONSTANT, Objector
 from onnxfix.graph.index import Node
 from onnxfix.graph.patch import Patch
-from onnxfix.graph.sources import deciding_inputs, input_values, way_to_fix
+from onnxfix.graph.sources import PIN_SIZES, deciding_inputs, input_values, way_to_fix
 from onnxfix.rewrites.lowering import can_lower
 from onnxfix.shapes.expr import Dim
 from onnxfix.shapes.symbols import UNPROVEN, fresh_symbols, names_in
@@ -40,8 +40,8 @@ def why_dynamic(context: Context, dim: Dim | None) -> str:
     return f"is dynamic; pin it with {pins(names_in(dim))}"
 
 
-def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
-    """The end of the error for one operator. None where the rule dynamic-size says it all."""
+def error_text(context: Context, objector: Objector, refusals: dict[Node, str]) -> str | None:
+    """The error for one operator, with its cure. None where the rule dynamic-size says it all."""
     node, reason = next(iter(refusals.items()))
     first = context.builder.patch(node)
     settings = _settings(context, node, objector.unwanted_variables(first))
@@ -53,14 +53,19 @@ def way_out(context: Context, objector: Objector, refusals: dict[Node, str]) -> 
     if options or dims:
         options += [pins([dim]) for dim in sorted(dims)]
         missing = [option for option in options if option not in reason]
-        return f"; add {' '.join(missing)}" if missing else ""
+        reason = reason.removesuffix(f"; {PIN_SIZES}")  # these options are more precise
+        return f"{reason}; add {' '.join(missing)}" if missing else reason
     if "--" in reason:  # the refusal names its own option
-        return ""
+        return reason
+    return f"{reason}; {_last_resort(first, reason)}"
+
+
+def _last_resort(patch: Patch, reason: str) -> str:
     if re.search(r"(no type|for) float\b", reason):
-        return "; convert the model to a type that it has, such as float16"
-    if first.domain and not first.schema and not first.domain.startswith("com.microsoft"):
-        return "; if you register it there, name it under `adds` in a target file of your own"
-    return "; export the model without it, or cut the model there"
+        return "convert the model to a type that it has, such as float16"
+    if patch.domain and not patch.schema and not patch.domain.startswith("com.microsoft"):
+        return "if you register it there, name it under `adds` in a target file of your own"
+    return "export the model without it, or cut the model there"
 
 
 def _minds_sizes(patch: Patch, reason: str) -> bool:

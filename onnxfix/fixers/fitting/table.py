@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxfix.findings import count_text
-from onnxfix.fixers.fitting.advice import way_out
+from onnxfix.fixers.fitting.advice import error_text
 from onnxfix.fixers.fitting.objection import KNOWN_BUG, Objector
 from onnxfix.fixers.folds import next_fold
 from onnxfix.fixers.rule import Context, Fault, Faults, rule
@@ -60,6 +60,5 @@ def _rewritten(context: Context, objector: Objector, reasons: dict[Node, str]) -
         is_precaution = all(KNOWN_BUG in reasons[node] for node in nodes)
         yield Fault(nodes_text(nodes), message, patches, "note" if is_precaution else None)
     for op, refusals in planned.refusals.items():
-        if (advice := way_out(context, objector, refusals)) is not None:
-            message = next(iter(refusals.values())) + advice
+        if message := error_text(context, objector, refusals):
             yield Fault(nodes_text(refusals), message, details={"op": op, "count": len(refusals)})
