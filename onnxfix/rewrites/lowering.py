@@ -198,7 +198,10 @@ def _run(attempt: Attempt) -> Patch | None:
     for position, value in enumerate(values):
         if value is None and patch.needs(position):
             raise MisfitError(f"its rewrite does not give output {position}, which is in use")
-    return patch.replace(*values[: len(patch.outputs)])
+    kept = values[: len(patch.outputs)]
+    if len(kept) > 1:  # the nodes for an output that nothing reads would be dead
+        kept = [value if patch.needs(at) else None for at, value in enumerate(kept)]
+    return patch.replace(*kept)
 
 
 def _in_written_opset(patch: Patch, run: Callable[[Patch], Results]) -> Results:
