@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from onnxfix.fixers.context import Context
-from onnxfix.graph.index import Node, Scope
-from onnxfix.graph.index import Place
+from onnxfix.graph.index import Node, Place, Scope
 
 Vertex: TypeAlias = "Place | Node"
 

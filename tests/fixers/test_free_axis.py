@@ -101,6 +101,7 @@ REFUSED = {
     "filled up to 16": ("Concat", exporter("y = Concat<axis=1>(x, z)", lambda n: {"z": np.zeros((1, 16 - n, 8))})),
     "scaled to 16": ("Resize", exporter('y = Resize(x, "", s)', lambda n: {"s": [1, 16 / n, 1]})),
     "adaptive maximum": ("MaxPool", exporter("y = MaxPool<kernel_shape=[4], strides=[4]>(x)", shape="1,8,{n}")),
+    "backwards from the end": ("Slice", exporter("y = Slice(x, a, b, one, back)", lambda n: {"a": [0], "b": [n], "one": [1], "back": [-1]})),
     "flipped": ("Slice", exporter("y = Slice(x, a, b, one, a)", lambda n: {"a": [-1], "b": [-n - 1], "one": [1]})),
     "a float16 divisor": ("Div", exporter("h = Cast<to=10>(x)  y = Div(h, n)", lambda n: {"n": np.float16(n)})),
     "a root that is not folded": ("Div", exporter("r = Sqrt(n)  y = Div(x, r)", lambda n: {"n": float(n)})),

@@ -114,7 +114,8 @@ def _fixed_bounds(step: Step, cut: Cut, length: int) -> Iterator[int]:
         return
     if isinstance(cut.start, int) and step.is_fixed(1):
         yield cut.start
-    runs_to_the_end = cut.end == length and length > 1  # [:1] may as well be the first alone
+    # [:1] may as well be the first alone.
+    runs_to_the_end = cut.is_forward and cut.end == length and length > 1
     if isinstance(cut.end, int) and step.is_fixed(2) and not runs_to_the_end:
         yield cut.end
 

@@ -57,6 +57,10 @@ class Cut(NamedTuple):
     end: Any
     stride: Any
 
+    @property
+    def is_forward(self) -> bool:
+        return isinstance(self.stride, int) and self.stride > 0
+
 
 @dataclass
 class Step:

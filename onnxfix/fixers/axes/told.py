@@ -70,7 +70,7 @@ class Retelling:
         whole = [
             at
             for at, cut in enumerate(cuts)
-            if cut.axis in changed and ends[at] == cut.end == changed[cut.axis]
+            if cut.axis in changed and cut.is_forward and ends[at] == cut.end == changed[cut.axis]
         ]
         for at in whole:
             ends[at] = LARGEST_SIZE
