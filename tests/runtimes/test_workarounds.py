@@ -35,6 +35,7 @@ BUGS = {
         "int64[1] back = {-1}, int64[1] end = {-9223372036854775807}, int64[1] axis = {3}",
     ),
     ("mnn", "cast_to_bool"): graph("2,4", "2,4", "a = Mul(x, x) b = Cast<to=9>(a) y = Cast<to=1>(b)"),
+    ("mnn", "no_reduction"): graph("2,1", "2,3", 'y = ScatterElements<reduction="none", axis=1>(zeros, at, x)', "float[2,3] zeros = {0,0,0,0,0,0}, int64[2,1] at = {1,1}"),
     ("mnn", "1d"): graph("1,2,6", "1,1,5", "y = Conv(x, w)", "float[1,2,2] w = {1,2,3,4}"),
     ("qnn", "direct_cast"): build("g (float[2,4] x) => (int64[2,4] y) { y = Cast<to=7>(x) }"),
     ("qnn", "lone_erf"): graph("2,4", "2,4", "y = Erf(x)"),

@@ -88,6 +88,7 @@ add("ReduceSum", "13: (float[2,3] x) => (float[2,1] y) <int64[1] a = {1}> { y = 
 add("Conv ConvTranspose", "13: (float[1,2,3] x, float[2,2,1] w, float[2] b) => (float[1,2,3] y) { y = OP(x, w, b) }")
 add("Gather", "13: (float[2,3] x) => (float[2,3] y) <int64[3] i = {-1, 0, -2}> { y = Gather<axis = 1>(x, i) }")
 add("Gather", "13: (float[2,3] x) => (float[3] y) <int64 i = {1}> { y = Gather(x, i) }")
+add("ScatterElements", '16: (float[1,3] x, float[1,1] u) => (float[1,3] y) <int64[1,1] i = {2}> { y = ScatterElements<reduction = "none", axis = 1>(x, i, u) }')
 add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.

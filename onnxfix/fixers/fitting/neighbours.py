@@ -81,6 +81,8 @@ def _is_padded_twice(patch: Patch, readers: Readers) -> bool:
     if patch.op != "AveragePool" or not any(patch.get("pads", ())):
         return False
     before = _source(patch.required())
+    if before and before.op == "Cast":
+        before = _source(before.required())
     return before is not None and before.op == "Pad"
 
 

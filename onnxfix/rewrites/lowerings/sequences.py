@@ -74,7 +74,11 @@ def _first_items(patch: Patch) -> list[Item]:
         return _chunks(patch)
     if patch.op in ("SequenceConstruct", "SequenceEmpty"):
         return [partial(patch.required, at) for at in range(len(patch.inputs))]
-    advice = f", which has to be unrolled (--lower {patch.op})" if patch.op in ("Loop", "Scan", "SequenceMap") else ""
+    advice = (
+        f", which has to be unrolled (--lower {patch.op})"
+        if patch.op in ("Loop", "Scan", "SequenceMap")
+        else ""
+    )
     raise MisfitError(f"its sequence comes out of {patch.op}{advice}")
 
 

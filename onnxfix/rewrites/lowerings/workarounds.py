@@ -216,6 +216,12 @@ def noop_with_empty_axes(op: Builder, patch: Patch) -> Results:
     return op.again(patch, *patch.inputs, noop_with_empty_axes=None)
 
 
+@reforms("no_reduction", "ScatterElements", EXACT, lambda patch: patch.get("reduction") == b"none")
+def no_reduction(op: Builder, patch: Patch) -> Results:
+    """The default is left out."""
+    return op.again(patch, *patch.inputs, reduction=None)
+
+
 def _casts_to_bool(patch: Patch) -> bool:
     return patch.get("to") == BOOL and patch.fact().dtype not in (BOOL, 0)
 
