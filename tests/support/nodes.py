@@ -89,6 +89,7 @@ add("Conv ConvTranspose", "13: (float[1,2,3] x, float[2,2,1] w, float[2] b) => (
 add("Gather", "13: (float[2,3] x) => (float[2,3] y) <int64[3] i = {-1, 0, -2}> { y = Gather<axis = 1>(x, i) }")
 add("Gather", "13: (float[2,3] x) => (float[3] y) <int64 i = {1}> { y = Gather(x, i) }")
 add("ScatterElements", '16: (float[1,3] x, float[1,1] u) => (float[1,3] y) <int64[1,1] i = {2}> { y = ScatterElements<reduction = "none", axis = 1>(x, i, u) }')
+add("Resize", "13: (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[0] e = {}, int64[4] s = {1,1,4,4}> { y = Resize(x, e, e, s) }")
 add("Cast", "15: (float[5] x) => (int64[5] y) { y = Cast<to = 7>(x) }")
 
 # Operators without node tests of their own.

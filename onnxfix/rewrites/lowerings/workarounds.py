@@ -222,6 +222,18 @@ def no_reduction(op: Builder, patch: Patch) -> Results:
     return op.again(patch, *patch.inputs, reduction=None)
 
 
+def _has_empty_setting(patch: Patch) -> bool:
+    """They can be left out from opset 13 on."""
+    return patch.version >= 13 and any(patch.fact(at).shape == (0,) for at in (1, 2))
+
+
+@reforms("empty_scales", "Resize", EXACT, _has_empty_setting)
+def empty_scales(op: Builder, patch: Patch) -> Results:
+    """An empty `roi` or `scales` is left out."""
+    settings = [None if value and value.fact.shape == (0,) else value for value in patch.inputs[1:]]
+    return op.again(patch, patch.input(), *settings)
+
+
 def _casts_to_bool(patch: Patch) -> bool:
     return patch.get("to") == BOOL and patch.fact().dtype not in (BOOL, 0)
 
@@ -255,9 +267,11 @@ def direct_cast(op: Builder, patch: Patch) -> Results:
 
     To a wider type it is of the grade rounding: a runtime that refuses it computes in 32 bits.
     """
-    if patch.fact().dtype != BOOL and INTEGERS[patch.get("to")][1] > INTEGERS[INT32][1]:
+    x, dtype = patch.required(), patch.get("to")
+    if x.dtype != BOOL and INTEGERS[dtype][1] > INTEGERS[INT32][1]:
         op.loosen(ROUNDING)
-    return op.Cast(op.Cast(patch.input(), to=INT32), to=patch.get("to"))
+        x = op.Sign(x) * op.Floor(op.Abs(x))  # QNN merges the two Casts into one that rounds
+    return op.Cast(op.Cast(x, to=INT32), to=dtype)
 
 
 @reforms("unused_states", "LSTM", EXACT, lambda patch: sum(map(bool, patch.outputs)) < 3)
