@@ -41,6 +41,7 @@ _KEYS: dict[str, Kind] = {
     "opset": _SPAN,
 }
 _SECTIONS = {"versions": _SPAN} | dict.fromkeys(("types", "constants", "forms", "allows"), _WORDS)
+_KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _SHAPE_WORDS = ("dynamic", "empty", "rank", "varying")
 
 
@@ -105,7 +106,7 @@ def _check_operators(names: Iterable[str]) -> None:
     known = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in defs.get_all_schemas()}
     newest = find_target("onnxruntime==99.0")  # a release to come has the newest table
     known.update(newest.operators or (), [CONTRIB, FUNCTIONS])
-    standard = [name for name in names if name.rpartition(".")[0] in ("", "ai.onnx.ml", "com.microsoft")]
+    standard = [name for name in names if name.rpartition(".")[0] in _KNOWN_DOMAINS]
     _require_known(standard, known, "operator")
 
 

@@ -63,7 +63,9 @@ def _run(target, content, names, feed):
     result = f"crash ({status})" if status else pickle.loads((folder / "result").read_bytes())
     if isinstance(result, str):
         log = (folder / "log").read_text(errors="replace")
-        return re.sub(r"\x1b\[[\d;]*m", "", f"{result[:3000]}\n{log[:3000]}\n{log[3000:][-3000:]}").strip()
+        return re.sub(
+            r"\x1b\[[\d;]*m", "", f"{result[:3000]}\n{log[:3000]}\n{log[3000:][-3000:]}"
+        ).strip()
     return result
 
 

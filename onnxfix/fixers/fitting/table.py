@@ -60,5 +60,5 @@ def _rewritten(context: Context, objector: Objector, reasons: dict[Node, str]) -
         is_precaution = all(KNOWN_BUG in reasons[node] for node in nodes)
         yield Fault(nodes_text(nodes), message, patches, "note" if is_precaution else None)
     for op, refusals in planned.refusals.items():
-        if message := error_text(context, objector, refusals):
-            yield Fault(nodes_text(refusals), message, details={"op": op, "count": len(refusals)})
+        if error := error_text(context, objector, refusals):
+            yield Fault(nodes_text(refusals), error, details={"op": op, "count": len(refusals)})
