@@ -1,4 +1,4 @@
-"""How many of the faulty cases in tests/cases.py each tool repairs.
+"""How many of the faulty cases in tests/support/cases.py each tool repairs.
 
 A case counts if it is faulty before and, after the tool has run with its defaults, the output
 passes the full checker, loads in onnxruntime with optimizations on, gives the healthy twin's

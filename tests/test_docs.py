@@ -27,10 +27,10 @@ def test_python_example(number, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_readme_shows_the_real_report(onnxfix_command, tmp_path):
+def test_the_manual_shows_the_real_report(onnxfix_command, tmp_path):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     _, report, _ = onnxfix_command("models/demo.onnxtxt", "build/demo.onnx")
-    assert report in (ROOT / "README.md").read_text()
+    assert report in (ROOT / "docs" / "command.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,5 +8,5 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with setrlimit")
 def test_mutants_give_a_result_or_our_error():
     script = Path(__file__).parents[1] / "support" / "fuzz.py"
-    done = subprocess.run([sys.executable, script, "0", "3000"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "0", "1500"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

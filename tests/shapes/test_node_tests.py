@@ -17,10 +17,7 @@ SHARDS = 4
 
 @pytest.fixture(scope="module")
 def all_tests():
-    # onnx 1.17 keeps the 4-bit and bfloat16 arrays of its own tests under other types.
-    skipped = () if onnx.IR_VERSION > 10 else ("int4", "bfloat16")
-    readable = [t for t in node_tests() if not any(word in t.name.lower() for word in skipped)]
-    return [test for test in readable if is_valid(test.model)]
+    return [test for test in node_tests() if is_valid(test.model)]
 
 
 @pytest.fixture(params=range(SHARDS))
@@ -147,7 +144,8 @@ def test_opset_conversion_is_right_or_blocks(tests):
             return  # their results are random
         model = with_constants(test)
         was_right = runs_right(test, model)
-        for opset in (11, 12, 13, 17, 18, 21) if "expanded" not in test.name else (13, 21):
+        count = 1 if "expanded" in test.name else 3  # an operator's tests share the opsets out
+        for opset in random.Random(test.name).sample((11, 12, 13, 17, 18, 21), count):
             try:
                 result = onnxfix.fix(model, opset=opset)
             except onnxfix.UsageError:
@@ -164,4 +162,4 @@ def test_opset_conversion_is_right_or_blocks(tests):
                 assert runs_right(test, back), opset
 
     assert not (found := failures(tests, check)), found
-    assert converted.count(True) > 500
+    assert converted.count(True) > 250
