@@ -10,7 +10,7 @@ PEERS = ("polygraphy", "onnxslim", "symbolic_shape_infer")
 # The inputs that are pinned for folding.
 PINS = {
     "minilm": dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), "1,128"),
-    "distilgpt2": {"input_ids": "1,128"},
+    "distilgpt2": dict.fromkeys(("input_ids", "attention_mask"), "1,128"),
     "piper": {"input": "1,64", "input_lengths": "1"},
 }
 LARGE = {
