@@ -149,3 +149,13 @@ def test_a_contradiction_is_one_error_that_names_everything():
 def test_a_long_graph_needs_no_recursion():
     nodes = " ".join(f"v{n + 1} = Relu(v{n})" for n in reversed(range(5000)))
     assert repaired_dims(f"g (float[N] v0) => (float[1] v5000) {{ {nodes} }}")["v5000"] == ["N"]
+
+
+@pytest.mark.parametrize("reader", ["Concat<axis=0>(r, x)", "Mul(r, x)"])
+def test_a_pin_clears_an_unproven_number_that_a_reader_cannot_take(reader):
+    model = build(f"""g (float[2,H] x) => (float[?,?] y) <float[?,6] r> {{
+        d = Sub(x, x)  t = ReduceSum<keepdims=0>(d)  z = Cast<to=7>(t)  s = Shape(x)  to = Add(s, z)
+        r = Reshape(x, to)  y = {reader} }}""")
+    pinned = onnxfix.fix(model, dims={"H": 8}).model
+    assert declared_dims(pinned)["r"][1] is None
+    assert run(pinned, {"x": data(2, 8)})[0].shape[1] == 8

@@ -12,7 +12,7 @@ from onnxfix.fixers.rule import Context, Fault, Faults, rule
 from onnxfix.graph.index import Place
 from onnxfix.graph.types import Declared
 from onnxfix.shapes.claims import Claim
-from onnxfix.shapes.expr import Expr, symbols
+from onnxfix.shapes.expr import Dim, Expr, symbols
 from onnxfix.shapes.symbols import UNPROVEN
 
 
@@ -22,8 +22,9 @@ def unproven_size(context: Context) -> Faults:
 
     Below an operator whose shapes are not known, annotations normally stay. A number is cleared
     where the size may vary and reaches a Shape or Size, since onnxruntime would compute with it. So
-    is one that follows an input size which an option has changed, or inside the graph a number
-    that was left from a static export. The type stays, and so does the rank unless it may change.
+    is one that follows an input size which an option has changed, one that its readers cannot take,
+    or inside the graph one that was left from a static export. The type stays, and so does the rank
+    unless it may change.
     """
     yield from _empty_by_name(context)
     suspects = [claim for claim in unsettled(context) if claim.is_unranked or claim.unproven_axes()]
@@ -76,7 +77,22 @@ def _doubt(context: Context, claim: Claim) -> str | None:
         return "its size may vary, and onnxruntime would fold these unproven numbers into a Shape"
     if not claim.is_model_output and value in context.derived(_below_stale_numbers):
         return "its numbers are not proven, and those before it are stale"
+    demanded, proven = context.derived(_demanded_sizes), claim.proven_dims()
+    for axis in claim.unproven_axes():
+        size, allowed = (claim.declared.dims or ())[axis], demanded.get(proven[axis])
+        if allowed and size not in allowed:
+            return f"a node that reads it cannot take {size} on axis {axis}"
     return None
+
+
+def _demanded_sizes(context: Context) -> dict[Dim | None, set[int]]:
+    """The numbers that nodes allow for a size which is not proven."""
+    return {
+        dim: {size, 1} if relation == "broadcast" else {size}
+        for a, relation, b in context.facts.conditions
+        for dim, size in ((a, b), (b, a))
+        if isinstance(size, int) and relation != "<=" and (relation, size) != ("broadcast", 1)
+    }
 
 
 def _varying(context: Context) -> set[Vertex]:
