@@ -1,5 +1,6 @@
 """Time and memory of onnxfix and its peers, as whole processes. `speed.py [MODEL...]`."""
 
+import os
 import shutil
 import sys
 
@@ -32,6 +33,7 @@ def race(lines, rounds=ROUNDS):
                 continue
             shutil.rmtree(FOLDER, ignore_errors=True)
             FOLDER.mkdir(parents=True)
+            os.sync()  # so that no run pays for the writes of the one before
             seen.append(measure(line))
     shutil.rmtree(FOLDER)
     return {tool: medians(seen) for tool, seen in runs.items()}
@@ -99,7 +101,6 @@ def main():
     results = {name: repairing(name) for name in sys.argv[1:] or MODELS}
     if sys.argv[1:]:
         return
-    chart(results)
     header("Model", "onnxfix", "onnxslim", "onnxsim", "Ratio")
     for name in PINS:
         folding(name)
@@ -110,6 +111,7 @@ def main():
         "200000nodes:",
         cell(race({"onnxfix": TOOLS["onnxfix"](model("200000nodes"), OUTPUT)}, 1)["onnxfix"]),
     )
+    chart(results)  # last, since matplotlib would add to the memory of each later child
 
 
 if __name__ == "__main__":

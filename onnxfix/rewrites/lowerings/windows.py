@@ -148,7 +148,7 @@ def _end_padding(x: Value, window: Window) -> int:
 
 @lowers(_POOLS, EXACT)
 def pool(op: Builder, x: Value, **attributes: Any) -> Value:
-    """As strided Slices, without MaxPool's indices. Rounding for the sums."""
+    """As strided Slices, without indices. Rounding for the sums. MaxPool passes a NaN on."""
     patch, windows = op.lowered, _windows(op.lowered)
     pads: list[Size] = [*(w.before for w in windows), *(w.after for w in windows)]
     if _is_same(patch):
