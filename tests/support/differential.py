@@ -295,6 +295,7 @@ def main(seed, seconds, *modes):
             if kinds[kind] == 1:
                 print(f"== random_case({seed}, {count}), {failure[0].mode}")
                 print(worker.reproducer(*failure), flush=True)
+    worker.pool.shutdown()
     print(f"{kinds.total()} failures in {count} cases")
     for kind, times in kinds.most_common():
         print(f"{times:6} {kind}")
