@@ -17,7 +17,7 @@ onnxruntime.set_default_logger_severity(4)
 
 
 def parse(text):
-    """onnx's parser, with the quoted names and node labels that it lacks in onnx 1.17."""
+    """onnx's parser, with the quoted names and node labels that its older releases lack."""
     text = re.sub(r"\[(\w+)\] (\w[\w, ]*= \w+)", r"\2__named__\1", text)
     text = re.sub(
         r'(<ir_version.*?>|<domain.*?>|=\s*"[^"]*")|"([^"]*)"',
