@@ -159,3 +159,11 @@ def test_a_pin_clears_an_unproven_number_that_a_reader_cannot_take(reader):
     pinned = onnxfix.fix(model, dims={"H": 8}).model
     assert declared_dims(pinned)["r"][1] is None
     assert run(pinned, {"x": data(2, 8)})[0].shape[1] == 8
+
+
+def test_a_zero_by_equal_names_goes_with_the_unproven_numbers_beside_it():
+    text = """g (float[N,4] x, float[N,4] z) => (int64[2] y) <int64[1] zero = {0}, float[0,4] r> {
+        a = Shape<end=1>(x)  b = Shape<end=1>(z)  n = Sub(b, a)
+        d = Sub(z, z)  t = ReduceSum<keepdims=0>(d)  i = Cast<to=7>(t)  s = Shape(z)  to = Add(s, i)
+        v = Reshape(z, to)  r = Slice(v, zero, n, zero)  y = Shape(r) }"""
+    assert repaired_dims(text)["r"] == [None, None]

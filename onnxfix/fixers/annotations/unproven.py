@@ -38,7 +38,7 @@ def unproven_size(context: Context) -> Faults:
         reason = "it rests on the old inputs" if value in resized else _doubt(context, claim)
         if not reason:
             continue
-        new = without_axes(old, claim.unproven_axes())
+        new = without_axes(old, claim.unproven_axes() + _empty_axes(context, claim))
         if claim.is_unranked and (value in reshaped or _may_change_rank(context, claim)):
             new = old._replace(dims=None)
         if new != old:
@@ -46,17 +46,21 @@ def unproven_size(context: Context) -> Faults:
 
 
 def _empty_by_name(context: Context) -> Faults:
-    """A decoder's past is `length - length`, until its mask is fed longer than its tokens."""
     for claim in context.claims:
-        old, scope, name = claim.declared, claim.scope, claim.name
-        if 0 not in (old.dims or ()) or claim.unproven_axes():
-            continue
-        apart = context.derived(Writable).fed_apart.get(scope, name)
-        zeros = [axis for axis, size in enumerate(claim.proven_dims()) if size == 0]
-        new = without_axes(old, [axis for axis in zeros if apart.dim(axis) != 0])
-        if new != old and place(scope, name) in context.derived(measured):
+        if (axes := _empty_axes(context, claim)) and not claim.unproven_axes():
+            old, new = claim.declared, without_axes(claim.declared, axes)
             reason = "it is empty only while input axes of one name are equal"
             yield Fault(claim, f"{reason}: {old} -> {new}", redeclare(claim, new))
+
+
+def _empty_axes(context: Context, claim: Claim) -> list[int]:
+    """A decoder's past is `length - length`, until its mask is fed longer than its tokens."""
+    dims, scope, name = claim.declared.dims or (), claim.scope, claim.name
+    if 0 not in dims or place(scope, name) not in context.derived(measured):
+        return []
+    apart = context.derived(Writable).fed_apart.get(scope, name)
+    pairs = enumerate(zip(dims, claim.proven_dims(), strict=True))
+    return [axis for axis, sizes in pairs if sizes == (0, 0) and apart.dim(axis) != 0]
 
 
 def _may_change_rank(context: Context, claim: Claim) -> bool:
