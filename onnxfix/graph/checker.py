@@ -10,7 +10,13 @@ from onnxfix.graph.index import Index, Node
 from onnxfix.graph.types import declared
 from onnxfix.graph.weights import Weights
 
-_REFUSALS = (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError)
+REFUSALS = (
+    checker.ValidationError,
+    shape_inference.InferenceError,
+    RuntimeError,
+    ValueError,
+    IndexError,
+)
 
 
 def find_refusal(model: ModelProto) -> str | None:
@@ -68,7 +74,7 @@ def refusal_of(model: ModelProto) -> str | None:
     try:
         checker.check_model(stand_in)  # these two are its full check, in less memory
         shape_inference.infer_shapes(serialized, check_type=True, strict_mode=True)
-    except (*_REFUSALS, IndexError) as error:
+    except REFUSALS as error:
         # After the first faulty node, the lines are about what follows from it.
         first, *_ = str(error).strip().split("\n(op_type:")
         return " ".join(first.split())[:500]

@@ -77,10 +77,7 @@ class Value:
     @property
     def numbers(self) -> list[Any] | None:
         """The elements, where there are few and each is a proven number."""
-        items = self.fact.value
-        if items is None or not all(isinstance(item, int | float) for item in items):
-            return None
-        return list(items)
+        return self.fact.numbers
 
     def array(self) -> NDArray[Any] | None:
         """The elements of a constant. This loads them, so keep it from weights."""

@@ -83,7 +83,7 @@ class Constants:
     def _visit(self, node: Node) -> None:
         facts = self._output_facts(node)
         known: list[Known] | None = None
-        if facts and all(map(_is_proven, facts)):
+        if facts and all(fact.numbers is not None for fact in facts):
             sources = (self.computed.get((node.scope.home(name), name)) for name in node.inputs)
             exact = all(source.is_exact for source in sources if source)
             known = [Known(fact, partial(proven_array, fact), exact) for fact in facts]
@@ -168,11 +168,6 @@ def _bytes(fact: Fact) -> int | None:
     if not all(isinstance(dim, int) for dim in shape) or len(shape) > limits.RANK:
         return None
     return int(math.prod(shape) * BITS[fact.dtype] + 7) // 8
-
-
-def _is_proven(fact: Fact) -> bool:
-    items = fact.value
-    return items is not None and all(isinstance(item, int | float) for item in items)
 
 
 def _run(node: NodeProto, version: int, inputs: list[Known | None]) -> list[Array]:

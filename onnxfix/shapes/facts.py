@@ -61,6 +61,13 @@ class Fact(NamedTuple):
         return list(self.value)
 
     @property
+    def numbers(self) -> list[Any] | None:
+        """The elements, if each is a known number."""
+        if self.value is None or not all(isinstance(item, int | float) for item in self.value):
+            return None
+        return list(self.value)
+
+    @property
     def first(self) -> Any:
         """The element of a scalar, or None."""
         return self.value[0] if self.value else None

@@ -62,7 +62,7 @@ def _type(fact: Fact) -> TypeProto:
 
 
 def _tensor(fact: Fact) -> TensorProto | None:
-    if fact.value is None or not all(isinstance(item, int | float) for item in fact.value):
+    if fact.numbers is None:
         return None
     shape = [dim for dim in fact.shape or () if isinstance(dim, int)]
     return numpy_helper.from_array(np.array(fact.value, NUMPY[fact.dtype]).reshape(shape))

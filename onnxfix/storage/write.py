@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import os
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,8 +109,7 @@ class _Output:
         names = {old: self._place_context(old, file) for old, file in contexts.items()}
         if all(old == new for old, new in names.items()):
             return self.stored.model
-        model = ModelProto()
-        model.CopyFrom(self.stored.model)
+        model = deepcopy(self.stored.model)
         for attribute in context_attributes(model):
             attribute.s = os.fsencode(names[os.fsdecode(attribute.s)])
         return model

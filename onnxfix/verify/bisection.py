@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -15,7 +16,7 @@ from onnxfix.graph.types import Declared, type_proto
 from onnxfix.shapes import infer
 from onnxfix.verify.feeds import Feeds
 from onnxfix.verify.runtime import Failure, Outputs
-from onnxfix.verify.stage import Staged, copy_of
+from onnxfix.verify.stage import Staged
 
 Judge: TypeAlias = Callable[[Staged, Outputs | Failure], bool]
 
@@ -71,7 +72,7 @@ class Bisection:
             if not needed.isdisjoint(filter(None, node.outputs)):
                 kept.append(node.proto)
                 needed.update(node.reads(), node.outputs)
-        model, whole = copy_of(self.model.model), self.model.model.graph
+        model, whole = deepcopy(self.model.model), self.model.model.graph
         graph = model.graph
         for field in ("node", "input", "output", "initializer", "value_info"):
             graph.ClearField(field)

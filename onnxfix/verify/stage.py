@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +33,7 @@ class Staged:
 
     def __init__(self, stored: Stored, folder: Path, context: Context) -> None:
         self.stored, self.folder, self.context = stored, folder, context
-        self.model = copy_of(stored.model)
+        self.model = deepcopy(stored.model)
         if context.invalid_text:
             escape_text(self.model)  # no runtime's Python interface can name such an input
         self.index = Index(self.model, stored.weights)
@@ -62,7 +63,7 @@ class Staged:
         }
         edits = tuple(edit for edit, is_wanted in wanted.items() if is_wanted)
         if edits not in self._copies:
-            index = Index(copy_of(self.model), self.stored.weights)
+            index = Index(deepcopy(self.model), self.stored.weights)
             for edit in edits:
                 edit(index)
             self._copies[edits] = self.folder / f"{len(self._copies)}.onnx"
@@ -80,12 +81,6 @@ class Staged:
     def run_all(self, job: Job, sets: Iterable[Feeds]) -> list[Outputs | Failure]:
         with Runner(job) as runner:
             return [self.run(runner, feeds) for feeds in sets]
-
-
-def copy_of(model: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def _seed(index: Index) -> None:

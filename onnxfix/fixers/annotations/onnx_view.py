@@ -8,11 +8,10 @@ from copy import copy
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
 from onnxfix.fixers.context import Context
+from onnxfix.graph.checker import REFUSALS
 from onnxfix.graph.index import Scope
 from onnxfix.graph.names import subgraphs
 from onnxfix.graph.types import DeclaredDim, declared
-
-_REFUSALS = (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError)
 
 
 class OnnxView:
@@ -28,7 +27,7 @@ class OnnxView:
             for scope, graph in _twins(main, bare.graph):
                 _strip(graph, with_inputs=scope is not main)
             inferred = shape_inference.infer_shapes(bare, strict_mode=True)
-        except (*_REFUSALS, IndexError):
+        except REFUSALS:
             return
         for scope, graph in _twins(main, inferred.graph):
             entries = (*graph.input, *graph.output, *graph.value_info)

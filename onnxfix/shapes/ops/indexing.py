@@ -94,8 +94,8 @@ def top_k(call: Call) -> list[Fact]:
 def non_zero(call: Call) -> Fact:
     x = call.x
     rank = len(x.shape) if x.shape else call.fresh()  # runtimes disagree on a scalar
-    if x.value is not None and all(isinstance(item, int | float) for item in x.value):
-        places = tuple(at for at, item in enumerate(x.value) if item)
+    if (numbers := x.numbers) is not None:
+        places = tuple(at for at, item in enumerate(numbers) if item)
         return Fact((rank, len(places)), places if rank == 1 else None)
     if x.shape and x.pattern == Ramp(1, 0):  # how `arange` was exported before Range
         return Fact((rank, product(x.shape)))
